@@ -1,0 +1,24 @@
+"""What a multiple-testing procedure costs, and how bad it can get."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxfdr.api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    # JAX loads on first use, so that `jaxfdr --help` never waits for it.
+    from importlib import import_module
+    from importlib.util import find_spec
+
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
+        api = import_module("jaxfdr.api")
+        if name == "__all__" or name in api.__all__:
+            return getattr(api, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __getattr__("__all__")

@@ -1,0 +1,5 @@
+"""`python -m jaxfdr`."""
+
+from jaxfdr.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Evaluating procedures exactly, up to a numerical error that is reported."""

@@ -1,0 +1,74 @@
+"""The exact risk of alpha-investing under fixed means, and what changing any one mean would do to it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfdr.analytic.wealth_grid import WealthGrid
+from jaxfdr.gaussian import testimator
+
+
+def _test_terms(grid: WealthGrid) -> Callable[[Array], tuple[Array, Array]]:
+    """Maps a mean to the power and risk at each node. Most means are 0, which is worked out once."""
+    null = testimator(jnp.zeros(()), grid.cutoff, grid.sides)
+    return lambda mean: lax.cond(mean == 0, lambda: null, lambda: testimator(mean, grid.cutoff, grid.sides))
+
+
+def risk_and_stakes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
+    """The risk, and what a rejection at each test and node adds to the risk of the later tests.
+
+    Differentiable in the grid and in the non-zero means.
+    """
+    terms = _test_terms(grid)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step_back(values: Array, mean: Array) -> tuple[Array, Array]:
+        (power, risk), (after_miss, stake) = terms(mean), grid.branches(values)
+        return risk + after_miss + power * stake, stake
+
+    values, stakes = lax.scan(step_back, jnp.zeros_like(grid.cutoff), means, reverse=True)
+    return grid.start(values)[0], stakes
+
+
+@jax.jit
+def stream_risk(grid: WealthGrid, means: Array) -> Array:
+    """The risk alone."""
+    return risk_and_stakes(grid, means)[0]
+
+
+@jax.jit
+def risks_after_change(grid: WealthGrid, means: Array, heights: Array) -> Array:
+    """The risk if one mean alone took one of `heights`, for every test and height: shaped (n, heights)."""
+    terms = _test_terms(grid)
+    total, stakes = risk_and_stakes(grid, means)
+
+    def step(masses: Array, test: tuple[Array, Array]) -> tuple[Array, Any]:
+        (power, risk), stake = terms(test[0]), test[1]
+        return grid.next_masses(masses, power), (masses, jnp.sum(masses * (risk + power * stake)))
+
+    _, (masses, present) = lax.scan(step, grid.first_masses(), (means, stakes))
+    powers, risks = testimator(heights, grid.cutoff[:, None], grid.sides)
+    return (total - present)[:, None] + masses @ risks + (masses * stakes) @ powers
+
+
+@jax.jit
+def sweep(grid: WealthGrid, means: Array, free: Array, heights: Array, prices: Array) -> Array:
+    """Sets each free mean in turn to the height that adds the most risk, less its price."""
+    terms = _test_terms(grid)
+    _, stakes = risk_and_stakes(grid, means)
+    powers, risks = testimator(heights, grid.cutoff[:, None], grid.sides)
+
+    def step(masses: Array, test: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        mean, stake, is_free = test
+
+        def best() -> Array:
+            return heights[jnp.argmax(masses @ risks + (masses * stake) @ powers - prices)]
+
+        mean = lax.cond(is_free, best, lambda: mean)
+        return grid.next_masses(masses, terms(mean)[0]), mean
+
+    return lax.scan(step, grid.first_masses(), (means, stakes, free))[1]

@@ -1,0 +1,127 @@
+"""Alpha-investing as a Markov chain on a grid that covers every reachable wealth.
+
+An expected total is smooth in the wealth, so values between nodes come from cubics in log wealth.
+That converges as the fourth power of the spacing, where a straight line gives the first or second.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfdr import gaussian
+from jaxfdr.procedures.investing import AlphaInvesting
+
+_POOREST = 1e-300
+_PROBES = 16
+_FINE_POINTS = 8192
+
+
+class Stencil(NamedTuple):
+    """Interpolation at some wealths: four nodes and weights for each, shaped (4, points)."""
+
+    nodes: Array
+    weights: Array
+
+    def __call__(self, values: Array) -> Array:
+        """Interpolates along the first axis of `values`."""
+        weights = self.weights.reshape(self.weights.shape + (1,) * (values.ndim - 1))
+        terms = [weights[k] * values.at[self.nodes[k]].get(mode="promise_in_bounds") for k in range(4)]
+        return terms[0] + terms[1] + terms[2] + terms[3]
+
+    def spread(self, masses: Array, size: int) -> Array:
+        """The transpose: moves a mass at each wealth onto the nodes."""
+        return jnp.zeros(size).at[self.nodes].add(self.weights * masses, mode="promise_in_bounds")
+
+
+class WealthGrid(eqx.Module):
+    """Each node's wealth and cutoff, and where a miss, a rejection and the start lead."""
+
+    wealth: Array
+    cutoff: Array
+    missed: Stencil
+    rejected: Stencil
+    start: Stencil
+    sides: int = eqx.field(static=True)
+
+    def branches(self, values: Array) -> tuple[Array, Array]:
+        """The value after a miss, and what a rejection adds to it."""
+        after_miss = self.missed(values)
+        return after_miss, self.rejected(values) - after_miss
+
+    def first_masses(self) -> Array:
+        """The law of the wealth before the first test."""
+        return self.start.spread(jnp.ones(1), len(self.wealth))
+
+    def next_masses(self, masses: Array, power: Array) -> Array:
+        """The law of the wealth after a test with that power at each node."""
+        size = len(masses)
+        return self.missed.spread(masses * (1 - power), size) + self.rejected.spread(masses * power, size)
+
+
+def _cutoffs(procedure: AlphaInvesting, wealth: Array) -> Array:
+    return gaussian.cutoff(jnp.minimum(procedure.level(wealth), 1 - 2.0**-53), procedure.sides)
+
+
+def _successors(procedure: AlphaInvesting, wealth: Array) -> tuple[Array, Array]:
+    level = procedure.level(wealth)
+    missed, rejected = (procedure.settle(wealth, level, outcome) for outcome in (False, True))
+    return jnp.maximum(missed, _POOREST), jnp.maximum(rejected, _POOREST)
+
+
+@jax.jit
+def reachable(procedure: AlphaInvesting, n: Array) -> Array:
+    """The least and greatest log wealth that n tests can reach."""
+    procedure = lax.stop_gradient(procedure)
+
+    # Probes inside the interval catch a rule under which more wealth can lead to less.
+    def widen(_: Array, ends: Array) -> Array:
+        wealth = ends[0] + (ends[1] - ends[0]) * jnp.linspace(0, 1, _PROBES) ** 3
+        after = jnp.concatenate([ends, *_successors(procedure, wealth)])
+        return jnp.stack([after.min(), after.max()])
+
+    return jnp.log(lax.fori_loop(0, n, widen, jnp.full(2, procedure.init())))
+
+
+def largest_cutoff(procedure: AlphaInvesting, ends: Array) -> float:
+    """The cutoff at the least reachable wealth, or infinity if the grid cannot reach that low."""
+    cutoff = float(_cutoff_at(procedure, ends[0]))
+    return cutoff if cutoff < 37 else math.inf
+
+
+_cutoff_at = jax.jit(lambda procedure, log_wealth: _cutoffs(procedure, jnp.exp(log_wealth)))
+
+
+def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:
+    """Nodes that are evenly spaced in the cutoff and in log(wealth + omega), taken together."""
+    margin = 0.02 * (ends[1] - ends[0]) + 0.02
+    fine = jnp.linspace(
+        jnp.maximum(ends[0] - margin, math.log(_POOREST)), ends[1] + jnp.minimum(margin, 0.2), _FINE_POINTS
+    )
+    wealth = jnp.exp(fine)
+    steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth))) + jnp.diff(jnp.log(wealth + procedure.omega))
+    distance = jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
+    return jnp.interp(jnp.linspace(0, distance[-1], size), distance, fine)
+
+
+def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
+    x = jnp.clip(jnp.log(wealth), log_nodes[0], log_nodes[-1])
+    first = jnp.clip(jnp.searchsorted(log_nodes, x) - 2, 0, len(log_nodes) - 4)
+    nodes = first + jnp.arange(4, dtype=first.dtype)[:, None]
+    at = log_nodes[nodes]
+    lagrange = [math.prod((x - at[j]) / (at[k] - at[j]) for j in range(4) if j != k) for k in range(4)]
+    return Stencil(nodes.astype(jnp.uint32), jnp.stack(lagrange))
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def make_grid(procedure: AlphaInvesting, ends: Array, size: int) -> WealthGrid:
+    """A grid of `size` nodes over `ends`, differentiable in the procedure with the nodes held still."""
+    log_nodes = _log_nodes(lax.stop_gradient(procedure), ends, size)
+    wealth = jnp.exp(log_nodes)
+    missed, rejected = (_stencil(log_nodes, after) for after in _successors(procedure, wealth))
+    start = _stencil(log_nodes, procedure.init()[None])
+    return WealthGrid(wealth, _cutoffs(procedure, wealth), missed, rejected, start, procedure.sides)

@@ -1,0 +1,77 @@
+"""Checks that turn an argument into a clean value, or raise an error that names it."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxfdr.errors import InputError, brief, unknown
+
+T = TypeVar("T")
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` holds a tracer, whose number cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def _inside(value: Any, interval: str) -> Any:
+    low, high = map(float, interval[1:-1].split(","))
+    above = value >= low if interval[0] == "[" else value > low
+    return above & (value <= high if interval[-1] == "]" else value < high)
+
+
+def _scalar(name: str, value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InputError(f"{name} must be a number, not {brief(value)}.")
+    return value
+
+
+def real(name: str, value: Any, interval: str) -> float:
+    """A float within `interval`, which is written as in mathematics: "(0, 1]"."""
+    value = _scalar(name, value)
+    if not _inside(value, interval):
+        raise InputError(f"{name} must be in {interval}, not {brief(value)}.")
+    return float(value)
+
+
+def whole(name: str, value: Any, interval: str) -> int:
+    """An int within `interval`; 1e6 counts as one."""
+    value = _scalar(name, value)
+    if not _inside(value, interval) or value != int(value):
+        raise InputError(f"{name} must be a whole number in {interval}, not {brief(value)}.")
+    return int(value)
+
+
+def vector(name: str, value: Any, interval: str, *, empty: bool = False) -> np.ndarray:
+    """A read-only float64 copy of a flat list of numbers, each within `interval`."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.ndim != 1 or array.dtype.kind not in "iuf" or not (array.size or empty):
+        raise InputError(f"{name} must be a flat list of one or more numbers, not {brief(value)}.")
+    array = array.astype(np.float64)
+    outside = np.flatnonzero(~_inside(array, interval))
+    if outside.size:
+        raise InputError(f"{name}[{outside[0]}] must be in {interval}, not {array[outside[0]]}.")
+    array.flags.writeable = False
+    return array
+
+
+def instance(name: str, value: Any, kind: type, example: str) -> Any:
+    """An instance of `kind`; `example` shows the user one."""
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must be {example}, not {brief(value)}.")
+    return value
+
+
+def choice(name: str, value: T, options: Collection[T]) -> T:
+    """One of a few options."""
+    if not isinstance(value, str | int) or value not in options:
+        raise unknown(name, value, map(str, options))
+    return value

@@ -1,0 +1,29 @@
+"""The command line. Nothing here imports JAX until a command runs."""
+
+import logging
+import sys
+
+import typer
+
+from jaxfdr.cli.commands import app
+from jaxfdr.errors import InputError
+
+# Typer exports only this subclass of the error that a wrong option raises.
+_UsageError = typer.BadParameter.__mro__[1]
+
+
+def main() -> None:
+    """Runs a command. Bad input exits 2 with one sentence."""
+    log = logging.getLogger("jaxfdr")
+    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+    log.setLevel(logging.INFO)
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="jaxfdr", standalone_mode=False))
+    except _UsageError as error:  # type: ignore[misc]
+        message = error.format_message()
+    except InputError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"Cannot use {error.filename or 'the output'}: {error.strerror or error}."
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

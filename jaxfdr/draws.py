@@ -1,0 +1,113 @@
+"""Random numbers addressed by (seed, replicate, test, channel).
+
+Each draw is Threefry-2x32 of its own address, so it does not depend on the chunk, core or device
+that computes it, and no two addresses share a counter. `jax.random` has the same cipher, but numbers
+its counters by array layout and turns only 23 bits into a float32, which leaves no tails.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxfdr.gaussian import polynomial_fit
+from jaxfdr.runtime import computed_together
+
+#: Tests i and i + 8 of each 16 share the bits behind a pair of normals, so tiles come in 16s.
+ROW_MULTIPLE = 16
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_CHANNELS_PER_PART = 1 << 16
+
+_sine_ratio = polynomial_fit(lambda s: np.sin(np.pi / 2 * np.sqrt(s)) / np.sqrt(s), 0, 1, degree=4)
+
+
+def threefry(key: tuple[Array, Array], first: Array, second: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011), unrolled so that it fuses into one kernel."""
+    keys = (key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA)
+    first, second = first + keys[0], second + keys[1]
+    for group in range(1, 6):
+        for shift in _ROTATIONS[(group - 1) % 2]:
+            first = first + second
+            second = ((second << shift) | (second >> (32 - shift))) ^ first
+        first, second = first + keys[group % 3], second + (keys[(group + 1) % 3] + group)
+    return first, second
+
+
+def key_for(seed: int, replicate: int) -> np.ndarray:
+    """The cipher key of a replicate. The counter holds the low 32 bits of its index, the key the rest."""
+    return np.random.SeedSequence(seed, spawn_key=(replicate >> 32,)).generate_state(2)
+
+
+def _to_float32(word: Array) -> Array:
+    # Through int32, for which every CPU has a vector instruction.
+    return word.astype(jnp.int32).astype(jnp.float32)
+
+
+class Draws(eqx.Module):
+    """The randomness of a tile: `rows` consecutive tests of many replicates, shaped (rows, lanes).
+
+    Calls on different channels are independent. Use each channel for one kind of draw.
+    """
+
+    key: Array
+    replicates: Array
+    start: Array
+    rows: int = eqx.field(static=True)
+    unroll: int = eqx.field(static=True, default=1)
+
+    @property
+    def lanes(self) -> int:
+        """The number of replicates."""
+        return len(self.replicates)
+
+    @property
+    def positions(self) -> Array:
+        """Each row's test, counted from 0, shaped (rows, 1). The last tile runs past n."""
+        return (self.start + jnp.arange(self.rows, dtype=jnp.int64))[:, None]
+
+    def at(self, start: Array | int, rows: int) -> "Draws":
+        """Another tile of the same replicates."""
+        return dataclasses.replace(self, start=jnp.asarray(start, jnp.int64), rows=rows)
+
+    def part(self, index: int) -> "Draws":
+        """The same tile on channels of its own, for one part of a simulation."""
+        offset = np.array([0, index * _CHANNELS_PER_PART], np.uint32)
+        return dataclasses.replace(self, key=self.key + offset)
+
+    def scan(self, step: Callable[[Any, Any], tuple[Any, Any]], state: Any, rows: Any) -> tuple[Any, Any]:
+        """`lax.scan` down the rows, unrolled as far as suits the device."""
+        return lax.scan(step, state, rows, unroll=self.unroll)
+
+    def uniform(self, channel: int = 0) -> Array:
+        """Float64 uniforms on (0, 1), from 52 bits."""
+        high, low = self._bits(channel, self.positions)
+        mantissa = (high.astype(jnp.uint64) << 20) | (low >> 12).astype(jnp.uint64)
+        one_to_two = lax.bitcast_convert_type(mantissa | (1023 << 52), jnp.float64)
+        return one_to_two - (1 - 2.0**-53)
+
+    def signed_uniform(self, channel: int = 0) -> Array:
+        """Float32 uniforms on (0, 1) with a random sign, at full relative precision down to 2^-38."""
+        high, low = self._bits(channel, self.positions)
+        size = _to_float32(high >> 1) * 2.0**-31 + _to_float32((low >> 1) | 1) * 2.0**-62
+        size = jnp.minimum(size, 1 - 2.0**-24)
+        return jnp.where((high & 1) == 1, size, -size)
+
+    def normal(self, channel: int = 0) -> Array:
+        """Float32 normals by Box-Muller, with 48 bits for the radius: tails are right to 2e-15."""
+        half = ROW_MULTIPLE // 2
+        high, low = self._bits(channel, self.positions.reshape(-1, 2, half, 1)[:, :1])
+        trailing = ((high & 0xFF) << 16) | (low >> 16)
+        uniform = _to_float32(high >> 8) * 2.0**-24 + (_to_float32(trailing) + 0.5) * 2.0**-48
+        radius = jnp.sqrt(-2 * jnp.log(uniform))
+        # The angle is a fraction of a turn in an int32, so a quarter turn wraps around by itself.
+        quarter_turns = np.array([1 << 15, (1 << 15) + (1 << 30)], np.uint32)[:, None, None]
+        angle = jnp.abs(_to_float32((low << 16) + quarter_turns)) * 2.0**-30 - 1
+        return (radius * (angle * _sine_ratio(angle * angle))).reshape(self.rows, self.lanes)
+
+    def _bits(self, channel: int, positions: Array) -> tuple[Array, Array]:
+        words = threefry((self.key[0], self.key[1] + channel), self.replicates, positions.astype(jnp.uint32))
+        return computed_together(*words)

@@ -1,0 +1,103 @@
+"""Normal tails, and the risk of estimating a mean by y when a test rejects and by 0 otherwise.
+
+The `fast_` functions serve simulation. They keep a relative accuracy near 1e-6 down to the smallest
+float64 level, at the cost of a short float32 polynomial.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import ndtri
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy import special
+
+#: Levels and simulated p-values are held at or above this, just over float64's smallest normal number.
+SMALLEST_LEVEL = 1e-307
+
+
+def score(z: Array, sides: int) -> Array:
+    """What a test compares with its cutoff."""
+    return jnp.abs(z) if sides == 2 else z
+
+
+def upper_tail(z: Any) -> Array:
+    """P(N(0, 1) > z)."""
+    return lax.erfc(z * math.sqrt(0.5)) / 2
+
+
+def density(z: Any) -> Array:
+    """The N(0, 1) density."""
+    return jnp.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+
+
+def pvalue(z: Any, sides: int) -> Array:
+    """The p-value of a z-score."""
+    return sides * upper_tail(score(z, sides))
+
+
+def cutoff(level: Array, sides: int) -> Array:
+    """The score whose p-value is `level`."""
+    return -ndtri(level / sides)
+
+
+def testimator(mean: Array, threshold: Array, sides: int) -> tuple[Array, Array]:
+    """Power and squared-error risk of keeping y ~ N(mean, 1) when its score reaches `threshold`."""
+    # Both the power and its complement come from a small tail, so mean² (1 - power) never cancels.
+    near = threshold - score(mean, sides)
+    small = upper_tail(jnp.where(near > 0, near, -near))
+    power, miss = jnp.where(near > 0, small, 1 - small), jnp.where(near > 0, 1 - small, small)
+    kept = near * density(near)
+    if sides == 2:
+        far = threshold + jnp.abs(mean)
+        beyond = upper_tail(far)
+        power, miss, kept = power + beyond, miss - beyond, kept + far * density(far)
+    return power, mean * mean * miss + kept + power
+
+
+def polynomial_fit(
+    function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degree: int
+) -> Callable[[Array], Array]:
+    """The Chebyshev interpolant of `function` on [low, high], evaluated in its argument's precision."""
+    fit = Chebyshev.interpolate(function, degree, [low, high]).convert(kind=Polynomial, domain=[low, high])
+    offset, scale = map(float, fit.mapparms())
+
+    def evaluate(x: Array) -> Array:
+        unit, total = offset + scale * x, jnp.zeros_like(x)
+        for coefficient in fit.coef[::-1]:
+            total = total * unit + float(coefficient)
+        return total
+
+    return evaluate
+
+
+# With w = -log p, the two-sided cutoff runs from 1.25 w to sqrt(2 w). Its ratio to w r², where
+# r = (w + 0.75)^(-1/4), is smooth in r over the whole range of float64.
+_SHIFT = 0.75
+_cutoff_ratio = polynomial_fit(
+    lambda r: -special.ndtri_exp(_SHIFT - r**-4 - math.log(2)) / (r**-2 - _SHIFT * r**2),
+    (710 + _SHIFT) ** -0.25,
+    _SHIFT**-0.25,
+    degree=10,
+)
+# The two-sided p-value is exp(-z²/2) t times a smooth function of t = 4 / (4 + z).
+_tail_ratio = polynomial_fit(lambda t: special.erfcx((4 / t - 4) / math.sqrt(2)) / t, 4 / 42, 1, degree=9)
+
+
+def fast_cutoff(level: Array, sides: int) -> Array:
+    """`cutoff` as a float32, for a level of either precision."""
+    both_tails = level if sides == 2 else 2 * jnp.minimum(level, 1 - level)
+    w = -jnp.log(jnp.minimum(both_tails, 1)).astype(jnp.float32)
+    r_squared = lax.rsqrt(w + _SHIFT)
+    size = jnp.where(both_tails > 0, w * r_squared * _cutoff_ratio(jnp.sqrt(r_squared)), jnp.inf)
+    return size if sides == 2 else jnp.where(level > 0.5, -size, size)
+
+
+def fast_pvalue(z: Array, sides: int) -> Array:
+    """`pvalue` of a float32 z-score, as a float64 of at least `SMALLEST_LEVEL`."""
+    t, wide = 4 / (4 + jnp.abs(z)), z.astype(jnp.float64)
+    p = jnp.exp(-0.5 * wide * wide) * (t * _tail_ratio(t)).astype(jnp.float64)
+    return jnp.clip(p if sides == 2 else jnp.where(z > 0, p / 2, 1 - p / 2), SMALLEST_LEVEL, 1)

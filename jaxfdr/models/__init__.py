@@ -1,0 +1,1 @@
+"""What is simulated: y = mean + sigma * noise."""

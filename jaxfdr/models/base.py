@@ -1,0 +1,68 @@
+"""The interface between a model and the engines."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxfdr import checks
+from jaxfdr.draws import Draws
+from jaxfdr.models.noise import Independent, Noise
+from jaxfdr.spec import Spec, checked, real
+
+SIZES = "[1, 1e15]"
+# With sigma's range, this keeps every squared error inside float32.
+HEIGHTS = "[-1e9, 1e9]"
+
+
+class Signals(NamedTuple):
+    """A model with its order forgotten: its zero means, and Binomial(trials, prob) others.
+
+    The others are the leading means of `source`. A `prob` of None means exactly `trials` of them.
+    """
+
+    source: "Model"
+    trials: int
+    prob: float | None = None
+
+
+class Model(Spec):
+    """The means of n tests. A subclass declares the field `n` and defines `draw`."""
+
+    noise: Noise = checked(
+        checks.instance, Noise, "a noise such as AR1(rho=0.5)", default=Independent(), kw_only=True
+    )
+    sigma: float = real("[1e-9, 1e9]", default=1.0, kw_only=True)
+
+    if TYPE_CHECKING:
+
+        @property
+        def n(self) -> int: ...
+
+    def init(self, draws: Draws) -> Any:
+        """The state before the first tile."""
+        return ()
+
+    @abstractmethod
+    def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
+        """A tile of means, which must broadcast to (rows, lanes), and the next state."""
+
+    def is_shared(self) -> bool:
+        """Whether `draw` returns one column, shaped (rows, 1), for all replicates."""
+        return False
+
+    def fixed_values(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The means and how often each occurs, if every replicate has the same ones."""
+        return None
+
+    def signals(self) -> Signals | None:
+        """The law of the non-zero means, if it has that form. It opens the tail path."""
+        return None
+
+
+def require_model(model: Any) -> Model:
+    """Checks the `model` argument of an engine."""
+    checks.instance("The model", model, Model, "a model such as Spikes(n=1000, count=50, height=3.0)")
+    checks.whole("The model's n", getattr(model, "n", None), SIZES)
+    return model

@@ -1,0 +1,81 @@
+"""The stored tests of a block of batteries, and the passes that procedures make over them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfdr import gaussian
+from jaxfdr.montecarlo.layout import Layout
+from jaxfdr.montecarlo.tally import Scorer, Tile, column_sums, lane_totals
+from jaxfdr.procedures.base import Thresholding
+
+
+class Sheet(NamedTuple):
+    """A stack of tiles, of which the first `used` are filled."""
+
+    tiles: Tile
+    used: Array
+
+    @staticmethod
+    def blank(layout: Layout, shared_means: bool) -> "Sheet":
+        # Signals and nulls each end on a tile of their own, which may take one tile more.
+        count = layout.capacity // layout.rows + 1 if layout.capacity else 0
+        widths = 1 if shared_means else layout.lanes, layout.lanes
+        return Sheet(Tile(*(jnp.zeros((count, layout.rows, w), jnp.float32) for w in widths)), jnp.uint32(0))
+
+    def cleared(self) -> "Sheet":
+        return Sheet(self.tiles, jnp.uint32(0))
+
+    def appended(self, tile: Tile) -> "Sheet":
+        def store(stack: Array, values: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(
+                stack, jnp.broadcast_to(values, stack.shape[1:]), self.used, 0
+            )
+
+        return Sheet(jax.tree.map(store, self.tiles, tile), self.used + 1)
+
+    def fold(self, step: Callable[[Any, Tile], Any], state: Any) -> Any:
+        """Runs `step` over the filled tiles."""
+
+        def visit(index: Array, state: Any) -> Any:
+            return step(state, Tile(*(lax.dynamic_index_in_dim(s, index, 0, False) for s in self.tiles)))
+
+        return lax.fori_loop(jnp.uint32(0), self.used, visit, state)
+
+
+class SheetScores(NamedTuple):
+    """A sheet, seen as the `Scores` of a procedure."""
+
+    sheet: Sheet
+    layout: Layout
+    sides: int
+    n: Array
+
+    @property
+    def most(self) -> Array:
+        stored = self.sheet.used.astype(jnp.float64) * self.layout.rows
+        return jnp.full(self.layout.lanes, jnp.minimum(stored, self.n))
+
+    def cutoff(self, level: Array) -> Array:
+        return gaussian.fast_cutoff(level, self.sides)
+
+    def count(self, threshold: Array) -> Array:  # type: ignore[override]
+        reaches = self.reaching(threshold)
+        start = jnp.zeros(self.layout.partial, jnp.int32)
+        counts = self.sheet.fold(lambda total, tile: total + column_sums(reaches(tile), self.layout), start)
+        return lane_totals(counts, self.layout)
+
+    def reaching(self, threshold: Array) -> Callable[[Tile], Array]:
+        """Marks the tests of a stored tile whose score reaches their replicate's threshold."""
+        return lambda tile: gaussian.score(tile.z, self.sides) >= threshold.astype(jnp.float32)
+
+
+def judge(procedure: Thresholding, sheet: Sheet, n: Array, scorer: Scorer) -> Array:
+    """The outcomes of a battery procedure on every replicate of the sheet."""
+    scores = SheetScores(sheet, scorer.layout, procedure.sides, n.astype(jnp.float64))
+    rejects = scores.reaching(procedure.threshold(scores))
+    tally = sheet.fold(lambda tally, tile: scorer.add(tally, procedure, tile, rejects(tile)), scorer.empty())
+    return scorer.outcome(tally)

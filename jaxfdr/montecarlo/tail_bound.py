@@ -1,0 +1,88 @@
+"""How deep the tail path must draw, by a proven bound.
+
+Except with probability `FAILURE`, every sorted null p-value lies above a known floor, and the signals
+are no more than a known count. Procedures reject more when p-values fall. So none rejects past the
+rank at which it stops when all those signals have p = 0 and all nulls sit on the floor.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from jaxfdr.models.base import Signals
+from jaxfdr.montecarlo.layout import require_storable
+from jaxfdr.montecarlo.tail import Tail
+from jaxfdr.procedures.selectors import CutoffRule
+from jaxfdr.spec import with_array_leaves
+
+#: The chance that the bound fails in a replicate: once in 10^18.
+FAILURE = 1e-18
+_SPANS = 4096
+_EACH_FAILURE = FAILURE / (_SPANS + 2)
+
+
+@functools.cache
+def _span_floors() -> tuple[np.ndarray, np.ndarray]:
+    """Ranks m that start spans of about 1%, and floors for the expected count below the m-th null.
+
+    For the m-th smallest U of at most n uniforms, -n log(1 - U) is at least a Gamma(m) variable.
+    """
+    starts = np.floor(np.geomspace(1, 2e15, _SPANS))
+    return starts, special.gammaincinv(starts, _EACH_FAILURE)
+
+
+def _pvalue_floors(n: int) -> tuple[np.ndarray, np.ndarray]:
+    starts, gamma_floors = _span_floors()
+    # Chernoff's bound is the tighter of the two where m is a large share of n.
+    chernoff = (starts - np.sqrt(-2 * starts * math.log(_EACH_FAILURE))) / n
+    return starts, np.maximum(-np.expm1(-gamma_floors / n), chernoff)
+
+
+@jax.jit
+def _levels(rule: CutoffRule, ranks: Any, n: Any) -> Any:
+    return jnp.broadcast_to(rule.level(ranks, n), ranks.shape)
+
+
+def _deepest_level(rule: CutoffRule, n: int, signals: int) -> float:
+    """A two-sided p-value above which `rule` rejects nothing."""
+    starts, floors = _pvalue_floors(n)
+    # The first span holds the signals; each later one ends just before the next starts.
+    ends = np.clip(signals + starts - 1, 1, n)
+    levels = np.asarray(_levels(with_array_leaves(rule), ends, np.float64(n)))
+    possible = np.append(0, floors[:-1]) <= levels
+    return min(1.0, levels[possible].max() * 2 / rule.sides)
+
+
+def _signal_range(signals: Signals) -> tuple[int, int]:
+    if signals.prob is None:
+        return signals.trials, signals.trials
+    # Bernstein's inequality, on each side.
+    mean, log_odds = signals.trials * signals.prob, -math.log(_EACH_FAILURE)
+    margin = log_odds / 3 + math.sqrt(log_odds**2 / 9 + 2 * log_odds * mean * (1 - signals.prob))
+    return max(0, math.floor(mean - margin)), min(signals.trials, math.ceil(mean + margin))
+
+
+def _binomial_cdf(counts: np.ndarray, trials: int, prob: float) -> np.ndarray:
+    below_all = special.betaincc(counts + 1, np.maximum(trials - counts, 1), prob)
+    return np.where(counts < trials, below_all, 1.0)
+
+
+def plan_tail(signals: Signals, rules: Sequence[CutoffRule]) -> tuple[Tail, int]:
+    """What the tail path draws for these rules, and the most tests that a replicate then stores."""
+    n = signals.source.n
+    fewest, most = _signal_range(signals)
+    depth = max(_deepest_level(rule, n, most) for rule in rules)
+    starts, floors = _pvalue_floors(n)
+    nulls = int(np.min(starts[floors > depth], initial=n - fewest))
+    require_storable(most + nulls)
+    cdf = None
+    if signals.prob is not None:
+        size = 1024 if most - fewest < 1024 else 1 << (most - fewest).bit_length()
+        cdf = _binomial_cdf(np.arange(fewest, fewest + size, dtype=float), signals.trials, signals.prob)
+    return Tail(fewest, cdf, depth), most + nulls

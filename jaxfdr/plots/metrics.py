@@ -1,0 +1,28 @@
+"""Procedures side by side."""
+
+import math
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+from jaxfdr.plots.style import new_figure, plain, series
+from jaxfdr.results import Row
+
+
+def plot_metrics(rows: Sequence[Row]) -> Figure:
+    """A panel for each metric, with a point and an interval for each procedure."""
+    metrics = list(dict.fromkeys(row.metric for row in rows))
+    procedures = list(dict.fromkeys(row.procedure for row in rows))
+    panel_rows = math.ceil(len(metrics) / 3)
+    size = (10, 0.5 + panel_rows * (0.9 + 0.35 * len(procedures)))
+    figure, axes = new_figure(rows[0].model, panel_rows, 3, size, sharey=True)
+    for row in rows:
+        panel, place = axes[metrics.index(row.metric)], procedures.index(row.procedure)
+        reach = [[row.estimate - row.low], [row.high - row.estimate]]
+        panel.errorbar(row.estimate, place, xerr=reach, capsize=3, markersize=4, **series(place))
+        panel.set_xlabel(row.metric)
+    for panel in axes[len(metrics) :]:
+        panel.remove()
+    axes[0].set_yticks(range(len(procedures)), [plain(label, 32) for label in procedures])
+    axes[0].set_ylim(len(procedures) - 0.5, -0.5)
+    return figure

@@ -1,0 +1,47 @@
+"""What all figures share."""
+
+import textwrap
+from typing import Any
+
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+from jaxfdr.results import shorten
+
+# Okabe and Ito's palette, darkest first.
+_COLOURS = ("#0072B2", "#D55E00", "#000000", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_MARKERS = "os^Dv<P>X"
+
+
+def series(index: int) -> dict[str, Any]:
+    """The look of a figure's index-th series."""
+    looks = {"color": _COLOURS, "linestyle": _DASHES, "marker": _MARKERS}
+    return {key: options[index % len(options)] for key, options in looks.items()}
+
+
+def line(index: int) -> dict[str, Any]:
+    """`series` without markers, for a smooth curve."""
+    return series(index) | {"marker": None}
+
+
+def plain(text: str, width: int = 70) -> str:
+    """A label that is wrapped, and never read as mathematics."""
+    lines = (textwrap.fill(shorten(each, 3 * width), width) for each in text.splitlines())
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def new_figure(
+    title: str, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 4.2), **options: Any
+) -> tuple[Figure, list[Any]]:
+    """A titled figure and its axes, in a flat list."""
+    figure, axes = pyplot.subplots(
+        rows, columns, figsize=size, dpi=150, layout="constrained", squeeze=False, **options
+    )
+    figure.suptitle(plain(title, int(11 * size[0])), fontsize=10)
+    for each in axes.flat:
+        each.spines[["top", "right"]].set_visible(False)
+        each.grid(color="0.92")
+        each.set_axisbelow(True)
+        each.tick_params(labelsize=8)
+    return figure, list(axes.flat)

@@ -1,0 +1,76 @@
+"""Alpha-investing: a stream that pays for each test from its wealth, and earns by rejecting."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfdr import checks
+from jaxfdr.gaussian import SMALLEST_LEVEL, polynomial_fit
+from jaxfdr.procedures.base import RATES, Stream
+from jaxfdr.spec import Spec, checked, real
+
+# log1p(x) / x on [0, 1] to float64 accuracy. XLA's own float64 log1p is scalar on a CPU, and 5 times slower.
+_log1p_ratio = polynomial_fit(lambda x: np.log1p(x) / x, 0, 1, degree=19)
+
+
+class SpendingRule(Spec):
+    """How much of its wealth alpha-investing bets on the next test."""
+
+    @abstractmethod
+    def spend(self, wealth: Array) -> Array:
+        """The bet, element by element."""
+
+
+class Universal(SpendingRule):
+    """Foster and Stine's universal rule: w - 1 / log2(1 + 2^(1/w))."""
+
+    def spend(self, wealth: Array) -> Array:
+        # As printed, the formula overflows and cancels for small w. This form does neither.
+        u = math.log(2) / wealth
+        small = jnp.exp(-u)
+        tail = small * _log1p_ratio(small)
+        return wealth * tail / (u + tail)
+
+
+class Geometric(SpendingRule):
+    """Bets the share `psi` of the wealth."""
+
+    psi: float = real(RATES)
+
+    def spend(self, wealth: Array) -> Array:
+        return self.psi * wealth
+
+
+class AlphaInvesting(Stream):
+    """Wealth starts at `w0` (by default `omega`), falls by each level, and gains `omega` by a rejection."""
+
+    rule: SpendingRule = checked(
+        checks.instance, SpendingRule, "a spending rule such as Universal()", default=Universal()
+    )
+    w0: Any = real("(0, 1e6]", default=None)
+    omega: float = real("[0, 1]", default=0.05)
+
+    def __post_init__(self) -> None:
+        if self.w0 is None:
+            self.w0 = (
+                self.omega if checks.is_traced(self.omega) else checks.real("omega", self.omega, "[0, 1]")
+            )
+        super().__post_init__()
+
+    def init(self) -> Array:
+        return jnp.asarray(self.w0, float)
+
+    def level(self, state: Array) -> Array:
+        # The floor marks a level that is positive but too small for a float.
+        return jnp.maximum(jnp.minimum(self.rule.spend(state), jnp.minimum(state, 1)), SMALLEST_LEVEL)
+
+    def update(self, state: Array, level: Array, pvalue: Array) -> Array:
+        return self.settle(state, level, pvalue <= level)
+
+    def settle(self, wealth: Array, level: Array, rejected: Any) -> Array:
+        """The wealth after a test."""
+        return jnp.maximum(wealth - level, 0) + jnp.where(rejected, self.omega, 0)

@@ -1,0 +1,37 @@
+"""Names the device in the log, and draws a progress bar on stderr for work that turns out to be long."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from jaxfdr.runtime import describe_device
+
+QUIET_SECONDS = 1.0
+
+
+@contextmanager
+def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the amount done. Nothing is drawn outside a terminal or notebook."""
+    logging.getLogger("jaxfdr").info("%s on %s", label, describe_device())
+    start = time.monotonic()
+    bar = None
+
+    def report(done: float) -> None:
+        nonlocal bar
+        if not enabled or time.monotonic() - start < QUIET_SECONDS:
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            console = Console(stderr=True)
+            hidden = not (console.is_terminal or console.is_jupyter)
+            bar = Progress(console=console, transient=True, redirect_stdout=False, disable=hidden)
+            bar.add_task(label, total=total)
+            if not hidden:
+                stack.enter_context(bar)
+        bar.update(bar.task_ids[0], completed=done)
+
+    with ExitStack() as stack:
+        yield report

@@ -1,0 +1,89 @@
+"""How work reaches the device: compiler settings, the cores, and the cache of compiled code."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+# One host thread per core runs cache-sized chunks, and XLA's own threads would fight them.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+}
+
+
+def current_device() -> Any:
+    """The device on which a new array lands, which respects `jax.default_device`."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe_device() -> str:
+    """The device in use, for people."""
+    device = current_device()
+    if device.platform != "cpu":
+        return f"{device.device_kind} (JAX {jax.__version__})"
+    return f"CPU, {core_count()} core{'s' * (core_count() > 1)} (JAX {jax.__version__})"
+
+
+def tuned_jit(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` with this project's compiler settings. JAX takes them on an outermost call only."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
+        elsewhere = jax.jit(function, **options)
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            return (on_cpu if current_device().platform == "cpu" else elsewhere)(*arguments, **keywords)
+
+        return call
+
+    return decorate
+
+
+def _behind_branch(value: jax.Array) -> jax.Array:
+    # JAX 0.10 drops an optimization barrier before it fuses, but it cannot fuse across a branch.
+    return lax.cond(lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, value)
+
+
+def computed_once(value: jax.Array) -> jax.Array:
+    """Keeps XLA's CPU compiler from fusing the work behind `value` into each of its readers."""
+    return lax.platform_dependent(value, cpu=_behind_branch, default=lambda x: x)
+
+
+def computed_together(first: jax.Array, second: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`computed_once` for two uint32 arrays that share their work.
+
+    A CPU kernel has one output. A complex number holds both at full vector width; a uint64 halves it.
+    """
+
+    def as_one(*words: jax.Array) -> Any:
+        pair = _behind_branch(lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in words)))
+        return tuple(lax.bitcast_convert_type(half, jnp.uint32) for half in (pair.real, pair.imag))
+
+    return lax.platform_dependent(first, second, cpu=as_one, default=lambda *words: words)
+
+
+def keep_compiled_code() -> None:
+    """Turns on JAX's cache of compiled code on disk, for this process."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxfdr"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            return  # a read-only home, as on many clusters, only costs compile time
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

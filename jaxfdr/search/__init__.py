@@ -1,0 +1,1 @@
+"""Searches for the means and priors under which a procedure does worst."""

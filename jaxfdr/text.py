@@ -1,0 +1,130 @@
+"""Reads a model or procedure from its constructor call. Text is parsed, and never evaluated."""
+
+import ast
+import dataclasses
+import inspect
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxfdr import api
+from jaxfdr.errors import InputError, brief, unknown
+from jaxfdr.spec import Spec
+
+LONGEST_TEXT = 1_000_000
+LONGEST_LIST = 1_000_000
+DEEPEST_NESTING = 50
+
+_CONSTANTS = {"nan": math.nan, "inf": math.inf}
+_FUNCTIONS: dict[str, Callable[[float], float]] = {"log": math.log, "sqrt": math.sqrt, "exp": math.exp}
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: math.pow,
+}
+
+
+def constructors_in(namespace: object) -> dict[str, type]:
+    """The models, procedures and their parts that a module defines or imports."""
+    return {
+        name: value
+        for name, value in vars(namespace).items()
+        if isinstance(value, type) and issubclass(value, Spec) and not inspect.isabstract(value)
+    }
+
+
+def parse(text: str, names: Mapping[str, Any] | None = None) -> Any:
+    """The value of a constructor call. `names` adds variables, and the user's own constructors."""
+    if len(text) > LONGEST_TEXT:
+        raise InputError(f"A call can be at most {LONGEST_TEXT:,} characters long.")
+    try:
+        tree = ast.parse(text.strip(), mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise InputError(f"Cannot read {brief(text)} as a constructor call such as BH(q=0.1).") from None
+    return _Reader(constructors_in(api) | _CONSTANTS | _FUNCTIONS | dict(names or {})).read(tree.body, 0)
+
+
+@dataclasses.dataclass
+class _Reader:
+    names: dict[str, Any]
+    repeated_items: int = 0
+
+    def read(self, node: ast.expr, depth: int) -> Any:
+        if depth > DEEPEST_NESTING:
+            raise InputError(f"A call can be nested at most {DEEPEST_NESTING} deep.")
+        match node:
+            case ast.Constant(value=int() | float() | str() | None as value):
+                return value
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [self.read(item, depth + 1) for item in items]
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
+                return self._combine(
+                    ast.Mult(), -1 if isinstance(sign, ast.USub) else 1, self._number(operand, depth)
+                )
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                return self._combine(op, self.read(left, depth + 1), self.read(right, depth + 1))
+            case ast.Call(func=function, args=arguments, keywords=keywords) if all(k.arg for k in keywords):
+                target = self._lookup(function)
+                named = {str(keyword.arg): self.read(keyword.value, depth + 1) for keyword in keywords}
+                if len(named) < len(keywords):
+                    raise InputError(f"An argument of {ast.unparse(function)} is given twice.")
+                return _call(target, [self.read(each, depth + 1) for each in arguments], named)
+        value = self._lookup(node)
+        return _call(value, [], {}) if callable(value) else value
+
+    def _lookup(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="jf" | "jaxfdr"), attr=name):
+                if name in self.names:
+                    return self.names[name]
+                raise unknown("name", name, self.names)
+        raise InputError("Only constructor calls, numbers, lists and arithmetic can stand in a call.")
+
+    def _number(self, node: ast.expr, depth: int) -> float:
+        value = self.read(node, depth + 1)
+        if not isinstance(value, int | float):
+            raise InputError(f"A sign needs a number, not {brief(value)}.")
+        return value
+
+    def _combine(self, op: ast.operator, left: Any, right: Any) -> Any:
+        match left, op, right:
+            case (list(), ast.Add(), list()):
+                return left + right
+            case (list() as items, ast.Mult(), int() as times) | (
+                int() as times,
+                ast.Mult(),
+                list() as items,
+            ):
+                self.repeated_items += len(items) * max(times, 0)
+                if self.repeated_items > LONGEST_LIST or any(isinstance(item, list) for item in items):
+                    raise InputError(f"Repetition can build flat lists of at most {LONGEST_LIST:,} numbers.")
+                return items * max(times, 0) if items else []
+            case (int() | float(), _, int() | float()):
+                try:
+                    return _OPERATORS[type(op)](left, right)
+                except (ArithmeticError, ValueError) as error:
+                    raise InputError(f"Cannot combine {brief(left)} and {brief(right)}: {error}.") from None
+        raise InputError(f"Cannot do arithmetic on {brief(left)} and {brief(right)}.")
+
+
+def _call(target: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
+    if not callable(target):
+        raise InputError(f"{brief(target)} cannot be called.")
+    if not isinstance(target, type):
+        try:
+            return target(*arguments, **named)
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot take {target.__name__} of {brief(arguments)}: {error}.") from None
+    signature = inspect.signature(target.__init__)  # type: ignore[misc]
+    parameters = list(signature.parameters)[1:]
+    for name in named.keys() - set(parameters):
+        raise unknown(f"{target.__name__} argument", name, parameters)
+    try:
+        signature.bind(None, *arguments, **named)
+    except TypeError as error:
+        raise InputError(f"{target.__name__}: {error}.") from None
+    return target(*arguments, **named)
