@@ -1,44 +1,110 @@
 """The public names. The command line reads text against these and no others."""
 
+from jaxfdr.data.decisions import Decisions, apply, pi0, qvalues
+from jaxfdr.data.live import LiveStream
 from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
 from jaxfdr.models.base import Model
 from jaxfdr.models.fixed import Means, Spikes
-from jaxfdr.models.noise import Independent, Noise
-from jaxfdr.models.priors import Prior, TwoPoint
+from jaxfdr.models.markov import MarkovMeans
+from jaxfdr.models.noise import AR1, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
+from jaxfdr.models.priors import NormalSlab, Prior, TwoPoint
 from jaxfdr.montecarlo.simulation import Simulation, simulate
-from jaxfdr.procedures.base import Procedure, Stream
-from jaxfdr.procedures.batteries import BH, Bonferroni, HardThreshold
-from jaxfdr.procedures.investing import AlphaInvesting, Geometric, SpendingRule, Universal
-from jaxfdr.procedures.selectors import SingleStepRule, StepUpRule
+from jaxfdr.montecarlo.time_curves import Curves, curves
+from jaxfdr.procedures.adaptive import Storey, WeightedBH
+from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests
+from jaxfdr.procedures.batteries import (
+    AIC,
+    BH,
+    BIC,
+    BY,
+    RIC,
+    Bonferroni,
+    HardThreshold,
+    Hochberg,
+    Holm,
+    SoftThreshold,
+    StepDown,
+    Uncorrected,
+)
+from jaxfdr.procedures.investing import AlphaInvesting, AlphaInvesting2008, Geometric, SpendingRule, Universal
+from jaxfdr.procedures.local_fdr import LocalFDR
+from jaxfdr.procedures.online import ADDIS, LOND, LORD, SAFFRON
+from jaxfdr.procedures.penalized import (
+    BirgeMassart,
+    FosterStine,
+    PenalizedFDR,
+    PenalizedRule,
+    TibshiraniKnight,
+)
+from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
 from jaxfdr.results import Result, Row
 from jaxfdr.search.worst import WorstCase, worst_case
 
 __all__ = [
+    "ADDIS",
+    "AIC",
+    "AR1",
     "BH",
+    "BIC",
+    "BY",
+    "LOND",
+    "LORD",
+    "RIC",
+    "SAFFRON",
     "AlphaInvesting",
+    "AlphaInvesting2008",
+    "Battery",
+    "BirgeMassart",
     "Bonferroni",
+    "Covariance",
+    "Curves",
+    "Decisions",
     "Draws",
+    "Equicorrelated",
+    "Factor",
+    "FosterStine",
     "Geometric",
     "HardThreshold",
+    "Hochberg",
+    "Holm",
     "Independent",
     "InputError",
+    "LiveStream",
+    "LocalFDR",
+    "MarkovMeans",
     "Means",
     "Model",
     "Noise",
+    "NormalSlab",
+    "PenalizedFDR",
+    "PenalizedRule",
     "Prior",
     "Procedure",
     "Result",
     "Row",
     "Simulation",
     "SingleStepRule",
+    "SoftThreshold",
     "SpendingRule",
     "Spikes",
+    "StepDown",
+    "StepDownRule",
     "StepUpRule",
+    "Storey",
     "Stream",
+    "StudentT",
+    "Tests",
+    "TibshiraniKnight",
     "TwoPoint",
+    "Uncorrected",
     "Universal",
+    "WeightedBH",
     "WorstCase",
+    "apply",
+    "curves",
+    "pi0",
+    "qvalues",
     "simulate",
     "worst_case",
 ]

@@ -1,7 +1,7 @@
 """Checks that turn an argument into a clean value, or raise an error that names it."""
 
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import jax
@@ -63,7 +63,28 @@ def vector(name: str, value: Any, interval: str, *, empty: bool = False) -> np.n
     return array
 
 
-def instance(name: str, value: Any, kind: type, example: str) -> Any:
+def matrix(name: str, value: Any, interval: str) -> np.ndarray:
+    """`vector` for a table of numbers. A flat list counts as one column."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{name} must have rows of equal length.") from None
+    if array.ndim not in (1, 2):
+        raise InputError(f"{name} must be a list of rows of numbers, not {brief(value)}.")
+    return vector(name, array.ravel(), interval).reshape(len(array), -1)
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False."""
+    return bool(instance(name, value, (bool, np.bool_), "True or False"))
+
+
+def optional(name: str, value: Any, check: Callable[..., Any], *arguments: Any) -> Any:
+    """None, or what `check` accepts."""
+    return None if value is None else check(name, value, *arguments)
+
+
+def instance(name: str, value: Any, kind: Any, example: str) -> Any:
     """An instance of `kind`; `example` shows the user one."""
     if not isinstance(value, kind):
         raise InputError(f"{name} must be {example}, not {brief(value)}.")
@@ -75,3 +96,13 @@ def choice(name: str, value: T, options: Collection[T]) -> T:
     if not isinstance(value, str | int) or value not in options:
         raise unknown(name, value, map(str, options))
     return value
+
+
+def replicates(value: Any) -> int:
+    """A number of replicates. A standard error needs two."""
+    return whole("replicates", value, "[2, 1e13]")
+
+
+def seed(value: Any) -> int:
+    """A seed."""
+    return whole("seed", value, "[0, 1e38]")

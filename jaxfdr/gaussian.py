@@ -11,7 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtri
+from jax.scipy.special import gammaln, ndtri
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
@@ -42,6 +42,11 @@ def pvalue(z: Any, sides: int) -> Array:
 def cutoff(level: Array, sides: int) -> Array:
     """The score whose p-value is `level`."""
     return -ndtri(level / sides)
+
+
+def absolute_moment(exponent: Any) -> Array:
+    """E |N(0, 1)|^exponent."""
+    return jnp.exp(exponent / 2 * math.log(2) + gammaln((exponent + 1) / 2)) / math.sqrt(math.pi)
 
 
 def testimator(mean: Array, threshold: Array, sides: int) -> tuple[Array, Array]:

@@ -12,13 +12,14 @@ QUIET_SECONDS = 1.0
 
 @contextmanager
 def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the amount done. Nothing is drawn outside a terminal or notebook."""
+    """Yields a function that takes each new amount of work. Only a terminal or notebook gets a bar."""
     logging.getLogger("jaxfdr").info("%s on %s", label, describe_device())
     start = time.monotonic()
-    bar = None
+    bar, done = None, 0.0
 
-    def report(done: float) -> None:
-        nonlocal bar
+    def report(amount: float) -> None:
+        nonlocal bar, done
+        done += amount
         if not enabled or time.monotonic() - start < QUIET_SECONDS:
             return
         if bar is None:

@@ -33,10 +33,12 @@ def _cells(row: Row) -> list[str]:
     if math.isnan(row.estimate):
         return [row.metric, "n/a", "", "", ""]
     size, uncertainty = max(abs(row.low), abs(row.high)), row.stderr or (row.high - row.low) / 2
-    digits = 2 + math.floor(math.log10(size)) - math.floor(math.log10(uncertainty)) if uncertainty > 0 else 8
-    digits = min(max(digits, 2, len(f"{size:.0f}")), 9)
-    estimate, low, high = (f"{number:.{digits}g}" for number in (row.estimate, row.low, row.high))
-    return [row.metric, estimate, f"{row.stderr:.2g}", low, high]
+    form = ".8g"
+    if uncertainty > 0:
+        place = math.floor(math.log10(max(uncertainty, 1e-7 * size))) - 1
+        form = f".{max(0, -place)}f" if size > 1e-4 else f".{max(1, math.floor(math.log10(size)) - place)}e"
+    estimate, low, high = (format(number, form) for number in (row.estimate, row.low, row.high))
+    return [row.metric, estimate, format(row.stderr, form if row.stderr else "g"), low, high]
 
 
 def shorten(label: str, width: int = _WIDEST_HEADING) -> str:

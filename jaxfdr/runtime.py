@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 # One host thread per core runs cache-sized chunks, and XLA's own threads would fight them.
@@ -38,20 +39,23 @@ def describe_device() -> str:
     return f"CPU, {core_count()} core{'s' * (core_count() > 1)} (JAX {jax.__version__})"
 
 
-def tuned_jit(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def tuned_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit` with this project's compiler settings. JAX takes them on an outermost call only."""
+    on_cpu, elsewhere = jax.jit(function, compiler_options=_CPU_OPTIONS), jax.jit(function)
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
-        elsewhere = jax.jit(function, **options)
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (on_cpu if current_device().platform == "cpu" else elsewhere)(*arguments)
 
-        @functools.wraps(function)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            return (on_cpu if current_device().platform == "cpu" else elsewhere)(*arguments, **keywords)
+    return call
 
-        return call
 
-    return decorate
+def constant(values: Any) -> jax.Array:
+    """A long-lived NumPy array in the precision now in force.
+
+    JAX remembers an array's dtype by identity, which goes wrong once x64 has been both on and off.
+    """
+    return jnp.asarray(values.astype(jnp.result_type(float)))
 
 
 def _behind_branch(value: jax.Array) -> jax.Array:

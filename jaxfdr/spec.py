@@ -34,22 +34,26 @@ def whole(interval: str, **options: Any) -> Any:
     return checked(checks.whole, interval, **options)
 
 
+def derived() -> Any:
+    """A field that `__post_init__` works out from the others. Its name starts with an underscore."""
+    return eqx.field(default=None, kw_only=True, repr=False)
+
+
 @dataclass_transform(field_specifiers=(checked, real, whole, eqx.field))
 class Spec(eqx.Module):
     """Numbers are leaves, so that a sweep over them compiles once. Tracers pass unchecked."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if "check" in field.metadata and not checks.is_traced(value):
+            if "check" in field.metadata and not checks.is_traced(value := getattr(self, field.name)):
                 name = f"{type(self).__name__}'s {field.name}"
                 object.__setattr__(self, field.name, field.metadata["check"](name, value))
 
     def __repr__(self) -> str:
         arguments = []
         for field in sorted(dataclasses.fields(self), key=lambda field: field.kw_only is True):
-            text = _spell(getattr(self, field.name))
-            if field.init and field.repr and not (field.kw_only and text == _spell(field.default)):
+            text = _spell(getattr(self, field.name)) if field.repr else None
+            if text and not (field.kw_only and text == _spell(field.default)):
                 arguments.append(f"{field.name}={text}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 
@@ -64,10 +68,12 @@ def _spell(value: Any) -> str:
 
 
 def with_array_leaves(tree: Any) -> Any:
-    """Leaves as 64-bit arrays, so that 3, 3.0 and a float32 all meet the same compiled code."""
+    """Numbers and vectors as 64-bit arrays, so that 3, 3.0 and a float32 all meet the same compiled code."""
 
     def widen(leaf: Any) -> np.ndarray:
         array = np.asarray(leaf)
+        if array.ndim > 1:
+            return array
         return array.astype({"f": np.float64, "i": np.int64}.get(array.dtype.kind, array.dtype), copy=False)
 
     return jax.tree.map(widen, tree)

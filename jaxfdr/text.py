@@ -120,7 +120,7 @@ def _call(target: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
         except (ArithmeticError, TypeError, ValueError) as error:
             raise InputError(f"Cannot take {target.__name__} of {brief(arguments)}: {error}.") from None
     signature = inspect.signature(target.__init__)  # type: ignore[misc]
-    parameters = list(signature.parameters)[1:]
+    parameters = [name for name in list(signature.parameters)[1:] if not name.startswith("_")]
     for name in named.keys() - set(parameters):
         raise unknown(f"{target.__name__} argument", name, parameters)
     try:

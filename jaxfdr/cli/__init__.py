@@ -23,6 +23,8 @@ def main() -> None:
         message = error.format_message()
     except InputError as error:
         message = str(error)
+    except BrokenPipeError:
+        sys.exit(0)
     except OSError as error:
         message = f"Cannot use {error.filename or 'the output'}: {error.strerror or error}."
     print(f"Error: {message}", file=sys.stderr)

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import jaxfdr as jf
-from jaxfdr.cli.output import Format, check_plot_path, emit
+from jaxfdr.cli.output import Format, check_plot_path, emit, emit_decisions
 
 app = typer.Typer(
     help="What a multiple-testing procedure costs, and how bad it can get.",
@@ -23,6 +23,8 @@ ProcedureTexts = Annotated[list[str], Argument(metavar="PROCEDURE...", help="Suc
 Size = Annotated[float, Option("--n", help="The number of tests.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Eta = Annotated[float, Option(help="The constant in mfdr = E V / (eta + E R).")]
+Replicates = Annotated[float, Option(help="How many; 1e6 is fine.")]
+Oracle = Annotated[str, Option(help="ideal, count or threshold.")]
 Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to print the result.")]
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
 
@@ -52,16 +54,24 @@ def _options(
 def simulate(
     model: ModelText,
     procedures: ProcedureTexts,
-    replicates: Annotated[float, Option(help="How many; 1e6 is fine.")] = 100_000,
+    replicates: Replicates = 100_000,
     seed: Seed = 0,
     method: Annotated[str, Option(help="auto, dense or tail.")] = "auto",
     eta: Eta = 1.0,
+    loss: Annotated[float, Option(help="The exponent r in the loss |error|^r.")] = 2.0,
+    oracle: Oracle = "ideal",
+    quantile: Annotated[
+        list[float] | None, Option(help="Add this quantile of the false discovery proportion; repeatable.")
+    ] = None,
     differences: Annotated[bool, Option("--differences", help="Add each procedure minus the first.")] = False,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Estimate error rates and risks by simulation."""
-    result = jf.simulate(_read(model), list(map(_read, procedures)), replicates, seed, method=method, eta=eta)
+    options: dict[str, Any] = {"eta": eta, "loss": loss, "oracle": oracle, "quantiles": quantile or ()}
+    result = jf.simulate(
+        _read(model), list(map(_read, procedures)), replicates, seed, method=method, **options
+    )
     emit(result, form, plot, *[result.differences()] * differences)
 
 
@@ -71,3 +81,33 @@ def worst_case(
 ) -> None:
     """Find the means under which a procedure does worst."""
     emit(jf.worst_case(_read(procedure), n, seed=seed), form, plot)
+
+
+@app.command()
+def curves(
+    model: ModelText,
+    procedures: ProcedureTexts,
+    replicates: Replicates = 10_000,
+    seed: Seed = 0,
+    points: Annotated[int, Option(help="How many evenly spaced times.")] = 50,
+    form: Form = Format.table,
+    plot: Plot = None,
+) -> None:
+    """Simulate the wealth, FDR and power of streams against time."""
+    emit(jf.curves(_read(model), list(map(_read, procedures)), replicates, seed, points=points), form, plot)
+
+
+@app.command()
+def apply(
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV or the like, in UTF-8; - for stdin.")],
+    procedure: ProcedureText,
+    column: Annotated[str | None, Option(help="The column to test, unless it is called p or z.")] = None,
+    z: Annotated[bool, Option("--z", help="The column holds z-scores, whatever its name.")] = False,
+    sigma: Annotated[float, Option(help="The standard deviation of the z-scores.")] = 1.0,
+    form: Form = Format.table,
+) -> None:
+    """Run a procedure on your own p-values or z-scores."""
+    decisions = jf.apply(
+        _read(procedure), None if z else file, z=file if z else None, column=column, sigma=sigma
+    )
+    emit_decisions(decisions, form)

@@ -1,6 +1,5 @@
 """Writes results to stdout, and plots to files."""
 
-import csv
 import enum
 import json
 import sys
@@ -8,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxfdr.errors import InputError
+from jaxfdr.spreadsheet import write_csv
 
 if TYPE_CHECKING:
+    from jaxfdr.data.decisions import Decisions
     from jaxfdr.results import Result
 
 _PLOT_TYPES = (".png", ".pdf", ".svg")
@@ -35,11 +36,27 @@ def emit(result: "Result", form: Format, plot: Path | None, *further: "Result") 
     if form is Format.json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     elif form is Format.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(result.rows[0]._fields)
-        rows = (row for each in (result, *further) for row in each.rows)
-        writer.writerows(["" if cell != cell else cell for cell in row] for row in rows)
+        records = [row for each in (result, *further) for row in each.to_dict()["rows"]]
+        write_csv(sys.stdout, records[0], (record.values() for record in records))
     else:
         print(*(each for each in (result, *further) if each.rows), sep="\n\n")
     if plot is not None:
         result.plot().savefig(plot)
+
+
+def emit_decisions(decisions: "Decisions", form: Format) -> None:
+    """Prints every input row with its results, and a summary on stderr."""
+    print(decisions.summary, file=sys.stderr)
+    frame = decisions.to_frame()
+    if form is Format.table:
+        print(frame.to_string(index=False, na_rep="", float_format="{:.6g}".format).replace("<NA>", "    "))
+        return
+    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    if form is Format.csv:
+        write_csv(sys.stdout, frame.columns, rows)
+        return
+    if not frame.columns.is_unique:
+        raise InputError("JSON needs columns with distinct names; rename them, or use --format csv.")
+    numbers = {name: value for name, value in decisions.details.items() if isinstance(value, float)}
+    records = [dict(zip(frame.columns, row, strict=True)) for row in rows]
+    print(json.dumps({"rows": records, "rejected": decisions.rejected.tolist()} | numbers, allow_nan=False))

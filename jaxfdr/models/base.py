@@ -1,13 +1,14 @@
 """The interface between a model and the engines."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from jaxfdr import checks
 from jaxfdr.draws import Draws
+from jaxfdr.errors import InputError
 from jaxfdr.models.noise import Independent, Noise
 from jaxfdr.spec import Spec, checked, real
 
@@ -35,10 +36,17 @@ class Model(Spec):
     )
     sigma: float = real("[1e-9, 1e9]", default=1.0, kw_only=True)
 
+    #: Whether every replicate has the same means, up to their order.
+    fixed: ClassVar[bool] = False
+
     if TYPE_CHECKING:
 
         @property
         def n(self) -> int: ...
+
+    def __check_init__(self) -> None:
+        if self.noise.size is not None and not checks.is_traced(self.n) and self.noise.size != self.n:
+            raise InputError(f"The noise describes {self.noise.size} tests, but the model has {self.n}.")
 
     def init(self, draws: Draws) -> Any:
         """The state before the first tile."""
@@ -52,8 +60,8 @@ class Model(Spec):
         """Whether `draw` returns one column, shaped (rows, 1), for all replicates."""
         return False
 
-    def fixed_values(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The means and how often each occurs, if every replicate has the same ones."""
+    def marginal(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The values that the means take, and the expected number of tests with each, if known."""
         return None
 
     def signals(self) -> Signals | None:

@@ -1,7 +1,7 @@
 """Models whose means are the same in every replicate, up to their order."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,6 +33,8 @@ class Spikes(Model):
     count: int = whole("[0, 1e15]")
     height: float = real(HEIGHTS)
     at: Any = checked(_placement, default=Word("random"), kw_only=True)
+
+    fixed: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if checks.is_traced((self.n, self.count, self.at)):
@@ -68,7 +70,7 @@ class Spikes(Model):
             return at[jnp.searchsorted(at, positions)] == positions
         return positions < self.count if self.at == "first" else positions >= self.n - self.count
 
-    def fixed_values(self) -> tuple[np.ndarray, np.ndarray]:
+    def marginal(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array([0.0, self.height]), np.array([self.n - self.count, self.count], float)
 
     def signals(self) -> Signals:
@@ -80,6 +82,8 @@ class Means(Model):
 
     values: np.ndarray = checked(checks.vector, HEIGHTS)
 
+    fixed: ClassVar[bool] = True
+
     @property
     def n(self) -> int:
         return len(self.values)
@@ -90,7 +94,7 @@ class Means(Model):
     def is_shared(self) -> bool:
         return True
 
-    def fixed_values(self) -> tuple[np.ndarray, np.ndarray]:
+    def marginal(self) -> tuple[np.ndarray, np.ndarray]:
         return self.values, np.ones(self.n)
 
     def signals(self) -> Signals:

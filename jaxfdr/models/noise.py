@@ -1,12 +1,19 @@
 """The noise that is added to the means."""
 
+import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxfdr.draws import Draws
-from jaxfdr.spec import Spec
+from jaxfdr import checks
+from jaxfdr.draws import ROW_MULTIPLE, Draws
+from jaxfdr.errors import InputError
+from jaxfdr.spec import Spec, checked, derived, real
+
+LARGEST_COVARIANCE = 5000
 
 
 class Noise(Spec):
@@ -14,6 +21,11 @@ class Noise(Spec):
 
     #: Whether the order of the tests leaves the joint law unchanged.
     exchangeable: ClassVar[bool] = False
+
+    @property
+    def size(self) -> int | None:
+        """The number of tests that the noise describes, or None for any number."""
+        return None
 
     def init(self, draws: Draws) -> Any:
         """The state before the first tile."""
@@ -31,3 +43,123 @@ class Independent(Noise):
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         return draws.normal(), state
+
+
+def _shared_normals(draws: Draws, count: int) -> Array:
+    """`count` normals for each replicate as a whole, apart from those of its tests."""
+    return draws.at(0, ROW_MULTIPLE * math.ceil(count / ROW_MULTIPLE)).normal(channel=1)[:count]
+
+
+def _mix(weights: Any, draws: Draws, normals: Array) -> Array:
+    """The tile's rows of `weights`, times `normals`. A GPU would otherwise round both to 10 bits."""
+    rows = jnp.take(weights, draws.positions[:, 0], axis=0, mode="clip").astype(jnp.float32)
+    return jnp.matmul(rows, normals, precision="highest")
+
+
+def _blend(weight: Any, shared: Array, own: Array) -> Array:
+    """`weight` of `shared`, and as much of `own` as brings the variance to 1."""
+    return jnp.float32(weight) * shared + jnp.float32(jnp.sqrt(1 - weight * weight)) * own
+
+
+class Equicorrelated(Noise):
+    """N(0, 1), with correlation `rho` between any two tests."""
+
+    rho: float = real("[0, 1]")
+
+    exchangeable: ClassVar[bool] = True
+
+    def init(self, draws: Draws) -> Array:
+        return _shared_normals(draws, 1)
+
+    def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
+        return _blend(jnp.sqrt(self.rho), state, draws.normal()), state
+
+
+class AR1(Noise):
+    """N(0, 1), with correlation rho^d between tests that are d apart."""
+
+    rho: float = real("[-1, 1]")
+
+    def init(self, draws: Draws) -> Array:
+        return _shared_normals(draws, 1)[0]
+
+    def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
+        state, noise = draws.scan(
+            lambda last, fresh: (_blend(self.rho, last, fresh),) * 2, state, draws.normal()
+        )
+        return noise, state
+
+
+class Factor(Noise):
+    """Test i is loadings[i] · (shared N(0, 1) factors), plus noise of its own that makes it N(0, 1).
+
+    `loadings` has a number for each test, or a row of numbers for several factors.
+    """
+
+    loadings: np.ndarray = checked(checks.matrix, "[-1, 1]")
+
+    def __check_init__(self) -> None:
+        if not checks.is_traced(self.loadings) and (variances := (self.loadings**2).sum(1)).max() > 1 + 1e-9:
+            raise InputError(f"The squares of Factor's loadings[{variances.argmax()}] add up to more than 1.")
+
+    @property
+    def size(self) -> int:
+        return len(self.loadings)
+
+    def init(self, draws: Draws) -> Array:
+        return _shared_normals(draws, self.loadings.shape[1])
+
+    def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
+        explained = (jnp.take(self.loadings, draws.positions, axis=0, mode="clip") ** 2).sum(2)
+        own = jnp.sqrt(jnp.maximum(1 - explained, 0)).astype(jnp.float32)
+        return _mix(self.loadings, draws, state) + own * draws.normal(), state
+
+
+class Covariance(Noise):
+    """Normal noise with any covariance matrix that has ones on its diagonal. A replicate costs O(n²)."""
+
+    matrix: np.ndarray = checked(checks.matrix, "(-inf, inf)")
+    _root: Any = derived()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rows, columns = self.matrix.shape
+        if rows != columns or rows > LARGEST_COVARIANCE:
+            raise InputError(
+                f"Covariance needs a square of up to {LARGEST_COVARIANCE} rows, not {rows} by {columns}."
+            )
+        if not np.allclose(self.matrix, self.matrix.T, rtol=0, atol=1e-6):
+            raise InputError("Covariance's matrix must be symmetric.")
+        if not np.allclose(self.matrix.diagonal(), 1, rtol=0, atol=1e-6):
+            raise InputError(
+                "Covariance's matrix needs ones on its diagonal; give the scale as the model's sigma."
+            )
+        variances, axes = np.linalg.eigh(self.matrix)
+        if variances[0] < -1e-6:
+            raise InputError(f"Covariance's matrix has the negative eigenvalue {variances[0]:.3g}.")
+        # The symmetric root is unique, so the draws do not depend on how LAPACK orders or signs the axes.
+        self._root = (axes * np.sqrt(variances.clip(0)) @ axes.T).astype(np.float32)
+
+    @property
+    def size(self) -> int:
+        return len(self._root)
+
+    def init(self, draws: Draws) -> Array:
+        return _shared_normals(draws, self.size)
+
+    def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
+        return _mix(self._root, draws, state), state
+
+
+class StudentT(Noise):
+    """Independent t variables of scale 1. Procedures still read them as N(0, 1), so this tests robustness."""
+
+    df: float = real("(2, 1e9]")
+
+    exchangeable: ClassVar[bool] = True
+
+    def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
+        # Bailey's polar method: stretch the radius of a normal pair, and keep one coordinate.
+        first, second = draws.normal(0), draws.normal(1)
+        stretch = jnp.maximum((first * first + second * second) / jnp.float32(self.df), 1e-20)
+        return first * jnp.sqrt(jnp.expm1(stretch) / stretch), state

@@ -37,7 +37,7 @@ class ModelRun(NamedTuple):
 
 
 class StreamRun(NamedTuple):
-    """A stream procedure part of the way through. Lanes are the last axis of its state."""
+    """A stream procedure part of the way through. Lanes are the first axis of its state."""
 
     state: Any
     tally: Tally
@@ -45,18 +45,27 @@ class StreamRun(NamedTuple):
 
     @staticmethod
     def start(stream: Stream, scorer: Scorer) -> "StreamRun":
-        state = jax.vmap(stream.init, out_axes=-1, axis_size=scorer.layout.lanes)()
+        state = jax.vmap(stream.init, axis_size=scorer.layout.lanes)()
         return StreamRun(state, scorer.empty(), jnp.zeros((scorer.layout.rows, scorer.layout.lanes), bool))
 
     def advance(
         self, stream: Stream, tile: Tile, pvalues: Array, draws: Draws, scorer: Scorer
     ) -> "StreamRun":
-        step = jax.vmap(stream.step, in_axes=-1, out_axes=-1)
+        step = jax.vmap(stream.step)
         state, levels = draws.scan(step, self.state, pvalues)
         rejected = pvalues <= levels
-        # With both numbers at the floor, nothing tells which is the smaller.
-        underflowed = self.underflowed | (rejected & (levels <= gaussian.SMALLEST_LEVEL))
+        underflowed = self.underflowed | is_unresolved(rejected, levels)
         return StreamRun(state, scorer.add(self.tally, stream, tile, rejected), underflowed)
+
+
+def is_unresolved(rejected: Array, level: Array) -> Array:
+    """With a level and its p-value both at the floor, nothing tells which is the smaller."""
+    return rejected & (level <= gaussian.SMALLEST_LEVEL)
+
+
+def family_size(family: Any) -> int:
+    """The number of procedures in a stack."""
+    return next(map(len, jax.tree.leaves(family)), 1)
 
 
 def tile_count(length: Array, rows: int) -> Array:
@@ -84,7 +93,7 @@ def run_dense(
         runs = [jax.vmap(advance)(run, family) for run, family in zip(runs, families, strict=True)]
         return source, runs, sheet.appended(tile) if scorer.layout.capacity else sheet
 
-    runs = [jax.vmap(lambda stream: StreamRun.start(stream, scorer))(family) for family in families]
+    runs = [jax.vmap(lambda s: StreamRun.start(s, scorer), axis_size=family_size(f))(f) for f in families]
     start = (ModelRun.start(model, draws), runs, sheet)
     _, runs, sheet = lax.fori_loop(0, tile_count(n, rows), visit, start)
     underflowed = jnp.array([run.underflowed.any() for run in runs], bool).any()

@@ -1,15 +1,15 @@
 """From moments to estimates, standard errors and 95% intervals."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from jaxfdr.metrics import Metric, Outcome
+from jaxfdr.montecarlo.moments import Histogram
 
 _TAIL = 0.025
-_FIELDS = Outcome._fields
 _UNDEFINED = (math.nan,) * 4
 
 Figure = tuple[float, float, float, float]
@@ -27,6 +27,7 @@ class Estimates(NamedTuple):
     covariance: np.ndarray
     exact: tuple[str, ...]
     typical_loss: float
+    kind: Any = Outcome
 
     def figure(self, metric: Metric, procedure: int) -> Figure:
         """The estimate, its standard error, and its interval."""
@@ -61,14 +62,14 @@ class Estimates(NamedTuple):
 
     def _linearise(self, metric: Metric, procedure: int) -> tuple[float, np.ndarray, float]:
         """The metric, its gradient for the delta method, and how far one more event would move it."""
-        expected, gradient = Outcome(*self.means[procedure].tolist()), np.zeros_like(self.means)
+        expected, gradient = self.kind(*self.means[procedure].tolist()), np.zeros_like(self.means)
         divisor = metric.divisor(expected)
         if divisor == 0:
             return math.nan, gradient.ravel(), 0.0
         value, slope = metric.of(expected), metric.scale / divisor
-        gradient[procedure, _FIELDS.index(metric.numerator)] = slope
+        gradient[procedure, self.kind._fields.index(metric.numerator)] = slope
         if metric.denominator:
-            gradient[procedure, _FIELDS.index(metric.denominator)] = -value / divisor
+            gradient[procedure, self.kind._fields.index(metric.denominator)] = -value / divisor
         event = (
             0 if metric.numerator in self.exact else self.typical_loss if metric.numerator == "loss" else 1
         )
@@ -90,3 +91,17 @@ def _gamma_interval(mean: float, stderr: float) -> tuple[float, float]:
     return float(size * special.gammaincinv(events, _TAIL)), float(
         size * special.gammainccinv(events + 1, _TAIL)
     )
+
+
+def quantile_figure(histogram: Histogram, procedure: int, probability: float) -> Figure:
+    """A quantile, with the distribution-free interval between two order statistics.
+
+    The standard error is the one that this interval implies.
+    """
+    from scipy.stats import binom
+
+    count = int(histogram.counts[procedure].sum())
+    below, above = binom.ppf([_TAIL, 1 - _TAIL], count, probability)
+    ranks = math.ceil(count * probability - 1e-9), int(below), int(above) + 1
+    value, low, high = (histogram.order_statistic(procedure, rank) for rank in ranks)
+    return value, float((high - low) / (-2 * special.ndtri(_TAIL))), low, high

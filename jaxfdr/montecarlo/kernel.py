@@ -1,5 +1,7 @@
-"""The compiled program: runs a chunk of replicates, block by block, and reduces it to moments."""
+"""The compiled program: runs a chunk of replicates, block by block, and reduces it to a summary."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -9,61 +11,105 @@ from jax import Array, lax
 from jaxfdr.draws import Draws
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model
-from jaxfdr.montecarlo.dense import run_dense
+from jaxfdr.montecarlo.dense import family_size, run_dense
 from jaxfdr.montecarlo.layout import Layout
-from jaxfdr.montecarlo.moments import Moments
-from jaxfdr.montecarlo.sheet import Sheet, judge
+from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
+from jaxfdr.montecarlo.sheet import Sheet, judge, judge_whole
 from jaxfdr.montecarlo.tail import Tail, fill_tail
 from jaxfdr.montecarlo.tally import Scorer
-from jaxfdr.procedures.base import Stream, Thresholding
+from jaxfdr.procedures.base import Battery, Stream, Thresholding
 from jaxfdr.runtime import tuned_jit
 
 
 class Job(eqx.Module):
-    """All that a chunk needs. Procedures of one form are stacked into a family, which compiles once."""
+    """All that a chunk needs. Procedures of one form are stacked into a family, which compiles once.
+
+    `array_size` is n if some battery takes its tests as one array, whose shape is then compiled in.
+    """
 
     model: Model
     streams: tuple[Stream, ...]
-    batteries: tuple[Thresholding, ...]
+    batteries: tuple[Thresholding | Battery, ...]
     tail: Tail | None
     scoring: Scoring
     layout: Layout = eqx.field(static=True)
     procedure_count: int = eqx.field(static=True)
     random_means: bool = eqx.field(static=True)
+    array_size: int = eqx.field(static=True)
+    keeps_histogram: bool = eqx.field(static=True, default=False)
+
+    def prepared(self) -> "Job":
+        """The job with its procedures' tables worked out."""
+        n, most = jnp.asarray(self.model.n, float), self.layout.capacity + self.layout.rows
+        batteries = tuple(
+            map_family(lambda each: each.prepared(n, most), family)
+            if isinstance(family, Thresholding)
+            else family
+            for family in self.batteries
+        )
+        return dataclasses.replace(self, batteries=batteries)
+
+    def blank_sheet(self) -> Sheet:
+        shared_means = self.model.is_shared() and (self.tail is None or self.tail.count_cdf is None)
+        return Sheet.blank(self.layout, shared_means)
+
+    def run_block(self, draws: Draws, sheet: Sheet) -> tuple[Array, Sheet, Array]:
+        """Outcomes shaped (procedures, fields, lanes), streams first; the sheet; and an underflow flag."""
+        scorer = Scorer(self.scoring, self.layout, self.random_means)
+        if self.tail is None:
+            sheet, outcomes, underflowed = run_dense(self.model, self.streams, draws, sheet, scorer)
+        else:
+            sheet, outcomes, underflowed = (
+                fill_tail(self.model, self.tail, draws, sheet),
+                [],
+                jnp.array(False),
+            )
+
+        def judged(procedure: Thresholding | Battery) -> Array:
+            if isinstance(procedure, Battery):
+                return judge_whole(procedure, sheet, self.array_size, scorer)
+            return judge(procedure, sheet, jnp.asarray(self.model.n), scorer)
+
+        outcomes += [map_family(judged, family) for family in self.batteries]
+        return jnp.concatenate(outcomes), sheet, underflowed
 
 
-def _run_block(job: Job, draws: Draws, sheet: Sheet) -> tuple[Array, Sheet, Array]:
-    scorer = Scorer(job.scoring, job.layout, job.random_means)
-    if job.tail is None:
-        sheet, outcomes, underflowed = run_dense(job.model, job.streams, draws, sheet, scorer)
-    else:
-        sheet, outcomes, underflowed = fill_tail(job.model, job.tail, draws, sheet), [], jnp.array(False)
-    n = jnp.asarray(job.model.n)
-    for family in job.batteries:
-        outcomes.append(lax.map(lambda procedure: judge(procedure, sheet, n, scorer), family))
-    return jnp.concatenate(outcomes).reshape(-1, job.layout.lanes), sheet, underflowed
+def map_family(function: Callable[[Any], Any], family: Any) -> Any:
+    """Applies `function` to each procedure in turn. One without numbers is a family by itself."""
+    return lax.scan(lambda _, each: (None, function(each)), None, family, length=family_size(family))[1]
 
 
-def chunk_moments(job: Job, key: Array, first: Array, size: Array) -> tuple[Moments, Array]:
-    """The moments of `size` replicates from `first` on, streams before batteries, and an underflow flag."""
-    lanes = job.layout.lanes
-    shared_means = job.model.is_shared() and (job.tail is None or job.tail.count_cdf is None)
+def fold_blocks(
+    add_block: Callable[[Any, Draws, Array], Any],
+    start: Any,
+    layout: Layout,
+    key: Array,
+    first: Array,
+    size: Array,
+) -> Any:
+    """Folds over the blocks of a chunk. `add_block` also gets a mask of the lanes that count."""
 
-    def add_block(block: Array, carry: tuple[Moments, Sheet, Array]) -> Any:
-        moments, sheet, underflowed = carry
-        offsets = block * lanes + jnp.arange(lanes)
-        replicates = (first + offsets).astype(jnp.uint32)
-        draws = Draws(key, replicates, jnp.int64(0), job.layout.rows, job.layout.unroll)
-        outcomes, sheet, flag = _run_block(job, draws, sheet.cleared())
-        return moments.merged(Moments.of(outcomes, offsets < size)), sheet, underflowed | flag
+    def visit(block: Array, carry: Any) -> Any:
+        offsets = block * layout.lanes + jnp.arange(layout.lanes)
+        draws = Draws(key, (first + offsets).astype(jnp.uint32), jnp.int64(0), layout.rows, layout.unroll)
+        return add_block(carry, draws, offsets < size)
 
-    start = (
-        Moments.empty(job.procedure_count * len(Outcome._fields)),
-        Sheet.blank(job.layout, shared_means),
-        jnp.array(False),
-    )
-    moments, _, underflowed = lax.fori_loop(0, (size + lanes - 1) // lanes, add_block, start)
-    return moments, underflowed
+    return lax.fori_loop(0, (size + layout.lanes - 1) // layout.lanes, visit, start)
 
 
-compiled_chunk_moments = tuned_jit()(chunk_moments)
+@tuned_jit
+def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
+    """The summary of `size` replicates from `first` on."""
+    job = job.prepared()
+
+    def add_block(carry: tuple[Summary, Sheet], draws: Draws, counted: Array) -> tuple[Summary, Sheet]:
+        (moments, histogram, underflowed), sheet = carry
+        outcomes, sheet, flag = job.run_block(draws, sheet.cleared())
+        moments = moments.merged(Moments.of(outcomes.reshape(-1, draws.lanes), counted))
+        if histogram is not None:
+            histogram = histogram.including(Outcome(*outcomes.swapaxes(0, 1)).false_share, counted)
+        return Summary(moments, histogram, underflowed | flag), sheet
+
+    histogram = Histogram.empty(job.procedure_count) if job.keeps_histogram else None
+    empty = Summary(Moments.empty(job.procedure_count * len(Outcome._fields)), histogram, jnp.array(False))
+    return fold_blocks(add_block, (empty, job.blank_sheet()), job.layout, key, first, size)[0]

@@ -1,9 +1,12 @@
-"""Sums and centred products of per-replicate outcomes, which merge without loss."""
+"""Summaries of per-replicate outcomes, which merge without loss."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+_BINS = 1 << 14
 
 
 class Moments(NamedTuple):
@@ -14,19 +17,58 @@ class Moments(NamedTuple):
     products: Any
 
     @staticmethod
-    def empty(variables: int) -> "Moments":
-        return Moments(jnp.zeros(()), jnp.zeros(variables), jnp.zeros((variables, variables)))
+    def empty(*shape: int) -> "Moments":
+        """No replicates of variables with this shape. Products are taken along its last axis only."""
+        return Moments(jnp.zeros(()), jnp.zeros(shape), jnp.zeros((*shape, shape[-1])))
 
     @staticmethod
     def of(values: Array, counted: Array) -> "Moments":
-        """The moments of those columns of `values` that `counted` marks."""
-        size, sums = counted.sum(dtype=jnp.float64), jnp.where(counted, values, 0).sum(1)
-        centred = jnp.where(counted, values - (sums / size)[:, None], 0)
-        return Moments(size, sums, centred @ centred.T)
+        """The moments of the replicates, along the last axis of `values`, that `counted` marks."""
+        size, sums = counted.sum(dtype=jnp.float64), jnp.where(counted, values, 0).sum(-1)
+        centred = jnp.where(counted, values - (sums / size)[..., None], 0)
+        return Moments(size, sums, centred @ centred.mT)
 
     def merged(self, other: "Moments") -> "Moments":
         """Chan's update. `other` must not be empty."""
         size = self.size + other.size
         gap = other.sums / other.size - self.sums / self.size.clip(1)
-        between = gap[:, None] * gap * (self.size * other.size / size)
+        between = gap[..., :, None] * gap[..., None, :] * (self.size * other.size / size)
         return Moments(size, self.sums + other.sums, self.products + other.products + between)
+
+
+class Histogram(NamedTuple):
+    """For each procedure, how many shares in [0, 1] fell in each bin, and the largest one there.
+
+    Fractions with denominators up to 128 get a bin each, so their quantiles are exact.
+    """
+
+    counts: Any
+    largest: Any
+
+    @staticmethod
+    def empty(procedures: int) -> "Histogram":
+        return Histogram(*jnp.zeros((2, procedures, _BINS + 1)))
+
+    def including(self, shares: Array, counted: Array) -> "Histogram":
+        cells = jnp.arange(len(shares))[:, None], jnp.ceil(shares * _BINS).astype(jnp.int32)
+        return Histogram(self.counts.at[cells].add(counted), self.largest.at[cells].max(shares * counted))
+
+    def merged(self, other: "Histogram") -> "Histogram":
+        return Histogram(self.counts + other.counts, np.maximum(self.largest, other.largest))
+
+    def order_statistic(self, procedure: int, rank: int) -> float:
+        """The rank-th smallest share, counted from 1; past either end, the bound on that side."""
+        place = np.searchsorted(np.cumsum(self.counts[procedure]), rank)
+        return 1.0 if place > _BINS else float(self.largest[procedure, place]) if rank > 0 else 0.0
+
+
+class Summary(NamedTuple):
+    """All that is kept of a run of replicates. `underflowed` says that a stream's decision was unknowable."""
+
+    moments: Moments
+    histogram: Histogram | None
+    underflowed: Any
+
+    def merged(self, other: "Summary") -> "Summary":
+        histogram = self.histogram and other.histogram and self.histogram.merged(other.histogram)
+        return Summary(self.moments.merged(other.moments), histogram, self.underflowed | other.underflowed)

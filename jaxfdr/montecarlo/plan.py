@@ -13,7 +13,7 @@ from jaxfdr.models.noise import Independent
 from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.layout import choose_layout
 from jaxfdr.montecarlo.tail_bound import plan_tail
-from jaxfdr.procedures.base import Procedure, Stream, Thresholding
+from jaxfdr.procedures.base import Battery, Procedure, Stream, Thresholding
 from jaxfdr.procedures.selectors import CutoffRule
 from jaxfdr.spec import with_array_leaves
 
@@ -38,7 +38,7 @@ def _families(procedures: Sequence[Procedure], streams: bool) -> tuple[tuple[Any
     for index, procedure in enumerate(procedures):
         if isinstance(procedure, Stream) == streams:
             leaves, structure = jax.tree.flatten(procedure)
-            members.setdefault((structure, *map(np.shape, leaves)), []).append(index)
+            members.setdefault((structure, *map(np.shape, leaves)) if leaves else index, []).append(index)
     stacked = tuple(
         jax.tree.map(lambda *leaves: np.stack(leaves), *(procedures[i] for i in indices))
         for indices in members.values()
@@ -67,10 +67,10 @@ def make_plan(
         source = signals.source  # spares placing the spikes
 
     layout = choose_layout(stored, model.n if streams else 0, replicates, device)
-    random_means = model.fixed_values() is None
-    job = Job(source, streams, batteries, tail, scoring, layout, len(procedures), random_means)
+    array_size = model.n if any(isinstance(family, Battery) for family in batteries) else 0
+    job = Job(source, streams, batteries, tail, scoring, layout, len(procedures), not model.fixed, array_size)
     # A power of two, so that no chunk straddles a change of key; never a matter of the core count.
     budget = _CPU_CHUNK_TESTS if device.platform == "cpu" else _ACCELERATOR_CHUNK_TESTS
-    tests = max(stored, model.n if streams else 0, layout.rows) * (4 if streams else 1)
+    tests = max(stored, model.n if streams else 0, layout.rows) * (4 if streams or array_size else 1)
     chunk_size = max(layout.lanes, 1 << (budget // tests).bit_length())
     return Plan(with_array_leaves(job), chunk_size, stream_order + battery_order)

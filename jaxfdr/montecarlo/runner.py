@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxfdr.draws import key_for
 from jaxfdr.errors import InputError
-from jaxfdr.montecarlo.kernel import compiled_chunk_moments
-from jaxfdr.montecarlo.moments import Moments
+from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
 from jaxfdr.runtime import core_count
 
@@ -26,26 +25,31 @@ def _worker_count(plan: Plan, device: Any) -> int:
 
 
 def run_replicates(
-    plan: Plan, seed: int, replicates: int, device: Any, report: Callable[[float], None]
-) -> Moments:
-    """The moments of replicates 0 to `replicates` - 1. `report` is told how many are done."""
+    kernel: Callable[..., Summary],
+    plan: Plan,
+    seed: int,
+    replicates: int,
+    device: Any,
+    report: Callable[[float], None],
+) -> Summary:
+    """The summary of replicates 0 to `replicates` - 1. `report` is told of each chunk's size."""
     job = jax.device_put(plan.job, device)
 
-    def run(first: int) -> Moments:
+    def run(first: int) -> Summary:
         size = min(plan.chunk_size, replicates - first)
         # A new thread inherits neither setting.
         with jax.enable_x64(True), jax.default_device(device):
             arguments = key_for(seed, first), np.int64(first), np.int64(size)
-            moments, underflowed = jax.device_get(compiled_chunk_moments(job, *arguments))
-        if underflowed:
+            summary = jax.device_get(kernel(job, *arguments))
+        if summary.underflowed:
             raise InputError(
                 "A stream's level and a p-value both fell below 1e-307, where float64 cannot order them; "
                 "use smaller means, or a rule that keeps more wealth."
             )
-        return moments
+        return summary
 
     workers = _worker_count(plan, device)
-    pending: deque[Future[Moments]] = deque()
+    pending: deque[Future[Summary]] = deque()
     starts = iter(range(0, replicates, plan.chunk_size))
     total = None
     pool = ThreadPoolExecutor(workers)
@@ -53,10 +57,10 @@ def run_replicates(
         while True:
             while len(pending) < 2 * workers and (first := next(starts, None)) is not None:
                 pending.append(pool.submit(run, first))
-            moments = pending.popleft().result()
-            total = moments if total is None else total.merged(moments)
-            report(float(total.size))
-            if total.size == replicates:
+            summary = pending.popleft().result()
+            total = summary if total is None else total.merged(summary)
+            report(float(summary.moments.size))
+            if total.moments.size == replicates:
                 return total
     finally:
         pool.shutdown(cancel_futures=True)

@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from jaxfdr import gaussian
 from jaxfdr.montecarlo.layout import Layout
-from jaxfdr.montecarlo.tally import Scorer, Tile, column_sums, lane_totals
-from jaxfdr.procedures.base import Thresholding
+from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
+from jaxfdr.procedures.base import Battery, Tests, Thresholding, signed_square
 
 
 class Sheet(NamedTuple):
@@ -62,11 +62,23 @@ class SheetScores(NamedTuple):
     def cutoff(self, level: Array) -> Array:
         return gaussian.fast_cutoff(level, self.sides)
 
+    def from_z(self, z: Array) -> Array:
+        return z.astype(jnp.float32)
+
     def count(self, threshold: Array) -> Array:  # type: ignore[override]
-        reaches = self.reaching(threshold)
-        start = jnp.zeros(self.layout.partial, jnp.int32)
-        counts = self.sheet.fold(lambda total, tile: total + column_sums(reaches(tile), self.layout), start)
-        return lane_totals(counts, self.layout)
+        return self._total(self.reaching(threshold), jnp.int32)
+
+    def energy(self, threshold: Array) -> Array:
+        def squares(tile: Tile) -> Array:
+            score = gaussian.score(tile.z, self.sides)
+            return jnp.where(score >= threshold.astype(jnp.float32), signed_square(score), 0)
+
+        return self._total(squares, jnp.float64)
+
+    def _total(self, term: Callable[[Tile], Array], dtype: Any) -> Array:
+        start = jnp.zeros(self.layout.partial, dtype)
+        sums = self.sheet.fold(lambda total, tile: total + column_sums(term(tile), self.layout), start)
+        return lane_totals(sums, self.layout)
 
     def reaching(self, threshold: Array) -> Callable[[Tile], Array]:
         """Marks the tests of a stored tile whose score reaches their replicate's threshold."""
@@ -74,8 +86,25 @@ class SheetScores(NamedTuple):
 
 
 def judge(procedure: Thresholding, sheet: Sheet, n: Array, scorer: Scorer) -> Array:
-    """The outcomes of a battery procedure on every replicate of the sheet."""
+    """The outcomes of a thresholding procedure on every replicate of the sheet."""
     scores = SheetScores(sheet, scorer.layout, procedure.sides, n.astype(jnp.float64))
     rejects = scores.reaching(procedure.threshold(scores))
     tally = sheet.fold(lambda tally, tile: scorer.add(tally, procedure, tile, rejects(tile)), scorer.empty())
     return scorer.outcome(tally)
+
+
+def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Array:
+    """The same for a procedure that takes each battery of n tests as one array."""
+    rows, lanes = scorer.layout.rows, scorer.layout.lanes
+    tiles = Tile(*(stack[: -(-n // rows)] for stack in sheet.tiles))
+    z = tiles.z.reshape(-1, lanes)
+
+    def decide(z: Array) -> Array:
+        return procedure.reject(Tests(gaussian.fast_pvalue(z, procedure.sides), z.astype(jnp.float64)))
+
+    rejected = jnp.pad(jax.vmap(decide, in_axes=1, out_axes=1)(z[:n]), ((0, len(z) - n), (0, 0)))
+
+    def add(tally: Tally, each: tuple[Tile, Array]) -> tuple[Tally, None]:
+        return scorer.add(tally, procedure, *each), None
+
+    return scorer.outcome(lax.scan(add, scorer.empty(), (tiles, rejected.reshape(-1, rows, lanes)))[0])

@@ -10,11 +10,13 @@ import numpy as np
 
 from jaxfdr import checks
 from jaxfdr.errors import InputError
-from jaxfdr.metrics import Metric, Outcome, Scoring, is_null
+from jaxfdr.metrics import Metric, Outcome, Scoring, is_null, threshold_oracle
 from jaxfdr.models.base import Model, require_model
-from jaxfdr.montecarlo.estimates import Estimates
-from jaxfdr.montecarlo.moments import Moments
-from jaxfdr.montecarlo.plan import METHODS, make_plan
+from jaxfdr.models.noise import StudentT
+from jaxfdr.montecarlo.estimates import Estimates, quantile_figure
+from jaxfdr.montecarlo.kernel import summarise_chunk
+from jaxfdr.montecarlo.moments import Moments, Summary
+from jaxfdr.montecarlo.plan import METHODS, Plan, make_plan
 from jaxfdr.montecarlo.runner import run_replicates
 from jaxfdr.procedures.base import Procedure, procedure_list
 from jaxfdr.progress import progress_bar
@@ -34,7 +36,7 @@ class Simulation(Result):
 
     def differences(self, baseline: Any = 0) -> Result:
         """Each other procedure minus `baseline`, with standard errors from pairing the replicates."""
-        model, labels = self.rows[0].model, [row.procedure for row in self.rows[:: len(self._metrics)]]
+        model, labels = self.rows[0].model, [row.procedure for row in self.rows if row.metric == "risk"]
         base = procedure_index(labels, baseline)
         rows = tuple(
             Row(model, f"{label} - {labels[base]}", name, *self._estimates.difference(metric, index, base))
@@ -57,46 +59,85 @@ def simulate(
     *,
     method: str = "auto",
     eta: float = 1.0,
+    loss: float = 2.0,
+    oracle: str = "ideal",
+    quantiles: Sequence[float] = (),
     progress: bool = True,
 ) -> Simulation:
     """Estimates every metric of each procedure under `model`. All procedures see the same draws.
 
     `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid.
-    `eta` is the constant in mfdr = E V / (eta + E R).
+    `eta` is the constant in mfdr = E V / (eta + E R), and `loss` the exponent r in |error|^r.
+    `oracle` is "ideal", "count" or "threshold". `quantiles` are those of the false discovery proportion.
     """
-    model, procedures = require_model(model), procedure_list(procedures)
-    count = checks.whole("replicates", replicates, "[2, 1e13]")
-    seed = checks.whole("seed", seed, "[0, 1e38]")
-    scoring, device = Scoring(eta), current_device()
+    count, seed = checks.replicates(replicates), checks.seed(seed)
     with jax.enable_x64(True):
-        plan = make_plan(model, procedures, scoring, checks.choice("method", method, METHODS), count, device)
+        setup = Setup.of(model, procedures, Scoring(eta, loss, oracle), method, quantiles, count)
         with progress_bar("Simulating", count, progress) as report:
-            moments = run_replicates(plan, seed, count, device, report)
-        estimates = _estimates(moments, plan.order, model, procedures, scoring)
-    metrics, model_label = scoring.metrics(model.sigma), repr(model)
-    rows = tuple(
-        Row(model_label, label, name, *estimates.figure(metric, index))
-        for index, label in enumerate(map(repr, procedures))
-        for name, metric in metrics.items()
-    )
-    note = f"{count:,} replicates, seed {seed}, {plan.method} path; low and high are a 95% interval."
-    return Simulation(rows, note, count, seed, plan.method, estimates, metrics)
+            summary = run_replicates(summarise_chunk, setup.plan, seed, count, current_device(), report)
+    return setup.result(summary, seed)
 
 
-def _estimates(
-    moments: Moments, order: list[int], model: Model, procedures: Sequence[Procedure], scoring: Scoring
-) -> Estimates:
-    if not np.isfinite(moments.products).all():
-        raise InputError("The model or a procedure gave NaN or infinite values, so there is no estimate.")
-    count, fields = int(moments.size), Outcome._fields
-    index = np.arange(len(moments.sums)).reshape(-1, len(fields))[np.argsort(order)]
-    means = moments.sums[index] / count
-    covariance = moments.products[np.ix_(index.ravel(), index.ravel())] / (count * (count - 1.0))
-    exact: tuple[str, ...] = ()
-    if fixed := model.fixed_values():
-        (values, repeats), exact = fixed, ("oracle_loss", "non_nulls")
-        means[:, fields.index("oracle_loss")] = repeats @ np.asarray(
-            scoring.oracle_loss_of(values / model.sigma)
-        )
-        means[:, fields.index("non_nulls")] = [repeats[~is_null(values, p.sides)].sum() for p in procedures]
-    return Estimates(count, means, covariance, exact, typical_loss=2 * math.log(model.n * count))
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """A checked simulation that is ready to run. `known` holds the outcomes that need no simulating."""
+
+    model: Model
+    procedures: list[Procedure]
+    scoring: Scoring
+    quantiles: np.ndarray
+    plan: Plan
+    known: dict[str, Any]
+
+    @staticmethod
+    def of(
+        model: Any, procedures: Any, scoring: Scoring, method: str, quantiles: Any, replicates: int
+    ) -> "Setup":
+        model, procedures = require_model(model), procedure_list(procedures)
+        quantiles = checks.vector("quantiles", np.atleast_1d(quantiles), "(0, 1)", empty=True)
+        method = checks.choice("method", method, METHODS)
+        plan = make_plan(model, procedures, scoring, method, replicates, current_device())
+        plan = plan._replace(job=dataclasses.replace(plan.job, keeps_histogram=len(quantiles) > 0))
+        return Setup(model, procedures, scoring, quantiles, plan, known_outcomes(model, procedures, scoring))
+
+    def result(self, summary: Summary, seed: int) -> Simulation:
+        estimates, metrics = self._estimates(summary.moments), self.scoring.metrics(self.model.sigma)
+        model, rows = repr(self.model), []
+        for index, label in enumerate(map(repr, self.procedures)):
+            rows += [
+                Row(model, label, name, *estimates.figure(each, index)) for name, each in metrics.items()
+            ]
+            for probability in self.quantiles:
+                assert summary.histogram is not None
+                figure = quantile_figure(summary.histogram, self.plan.order.index(index), probability)
+                rows.append(Row(model, label, f"fdp_q{100 * probability:g}", *figure))
+        count, method = estimates.replicates, self.plan.method
+        note = f"{count:,} replicates, seed {seed}, {method} path; low and high are a 95% interval."
+        return Simulation(tuple(rows), note, count, seed, method, estimates, metrics)
+
+    def _estimates(self, moments: Moments) -> Estimates:
+        if not np.isfinite(moments.products).all():
+            raise InputError("The model or a procedure gave NaN or infinite values, so there is no estimate.")
+        count, fields = int(moments.size), Outcome._fields
+        index = np.arange(len(moments.sums)).reshape(-1, len(fields))[np.argsort(self.plan.order)]
+        means, simulated = moments.sums[index] / count, np.ones(index.shape)
+        for name, values in self.known.items():
+            means[:, fields.index(name)], simulated[:, fields.index(name)] = values, 0
+        products = moments.products[np.ix_(index.ravel(), index.ravel())] * np.outer(simulated, simulated)
+        typical_loss = (2 * math.log(self.model.n * count)) ** (self.scoring.exponent / 2)
+        return Estimates(count, means, products / (count * (count - 1.0)), tuple(self.known), typical_loss)
+
+
+def known_outcomes(model: Model, procedures: Sequence[Procedure], scoring: Scoring) -> dict[str, Any]:
+    """The expected outcomes that follow from the model alone, where the kernel does not count them."""
+    marginal, known = model.marginal(), {}
+    if scoring.oracle == "threshold" and (marginal is None or isinstance(model.noise, StudentT)):
+        raise InputError("The threshold oracle needs normal noise and a model with a known marginal.")
+    if marginal is not None:
+        means, counts = marginal[0] / model.sigma, marginal[1]
+        if model.fixed:
+            known["oracle_loss"] = counts @ np.asarray(scoring.oracle_loss_of(means))
+            known["non_nulls"] = [counts[~is_null(means, each.sides)].sum() for each in procedures]
+        if scoring.oracle == "threshold":
+            known["oracle_loss"] = threshold_oracle(means, counts, scoring.exponent)
+    return known

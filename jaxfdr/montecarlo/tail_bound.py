@@ -15,9 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from jaxfdr import gaussian
 from jaxfdr.models.base import Signals
 from jaxfdr.montecarlo.layout import require_storable
 from jaxfdr.montecarlo.tail import Tail
+from jaxfdr.procedures.base import signed_square
+from jaxfdr.procedures.penalized import PenalizedRule
 from jaxfdr.procedures.selectors import CutoffRule
 from jaxfdr.spec import with_array_leaves
 
@@ -28,35 +31,37 @@ _EACH_FAILURE = FAILURE / (_SPANS + 2)
 
 
 @functools.cache
-def _span_floors() -> tuple[np.ndarray, np.ndarray]:
-    """Ranks m that start spans of about 1%, and floors for the expected count below the m-th null.
-
-    For the m-th smallest U of at most n uniforms, -n log(1 - U) is at least a Gamma(m) variable.
-    """
+def _span_starts() -> tuple[np.ndarray, np.ndarray]:
+    """Ranks m that start spans of about 1%, and a floor for a Gamma(m) variable at each."""
     starts = np.floor(np.geomspace(1, 2e15, _SPANS))
     return starts, special.gammaincinv(starts, _EACH_FAILURE)
 
 
+@functools.lru_cache(maxsize=64)
 def _pvalue_floors(n: int) -> tuple[np.ndarray, np.ndarray]:
-    starts, gamma_floors = _span_floors()
-    # Chernoff's bound is the tighter of the two where m is a large share of n.
+    """The ranks m, and a floor for the m-th smallest U of at most n uniforms."""
+    starts, gamma_floors = _span_starts()
+    if n <= 10**6:  # SciPy's beta quantile fails for a far larger n
+        ranks, index = np.unique(np.minimum(starts, n), return_inverse=True)
+        return starts, special.betaincinv(ranks, n + 1 - ranks, _EACH_FAILURE)[index]
+    # -n log(1 - U) is at least Gamma(m). Chernoff's bound is tighter where m is a large share of n.
     chernoff = (starts - np.sqrt(-2 * starts * math.log(_EACH_FAILURE))) / n
     return starts, np.maximum(-np.expm1(-gamma_floors / n), chernoff)
 
 
 @jax.jit
-def _levels(rule: CutoffRule, ranks: Any, n: Any) -> Any:
-    return jnp.broadcast_to(rule.level(ranks, n), ranks.shape)
-
-
-def _deepest_level(rule: CutoffRule, n: int, signals: int) -> float:
-    """A two-sided p-value above which `rule` rejects nothing."""
-    starts, floors = _pvalue_floors(n)
-    # The first span holds the signals; each later one ends just before the next starts.
-    ends = np.clip(signals + starts - 1, 1, n)
-    levels = np.asarray(_levels(with_array_leaves(rule), ends, np.float64(n)))
-    possible = np.append(0, floors[:-1]) <= levels
-    return min(1.0, levels[possible].max() * 2 / rule.sides)
+def _deepest_level(rule: CutoffRule, n: Any, ends: Any, floors: Any) -> Any:
+    """A two-sided p-value above which `rule` rejects nothing, if no span of ranks is below its floor."""
+    largest = rule.largest_size(n) if isinstance(rule, PenalizedRule) else None
+    ends = jnp.clip(ends, 1, n if largest is None else largest)
+    levels = jnp.broadcast_to(rule.level(ends, n), ends.shape)
+    if isinstance(rule, PenalizedRule):
+        # Past the span where this running gain peaks, no further ranks can pay for themselves.
+        gains = signed_square(gaussian.cutoff(floors, rule.sides)) - rule.price(ends, n)
+        deepest = levels[jnp.argmax(jnp.cumsum(jnp.diff(ends, prepend=ends[0]) * gains))]
+    else:
+        deepest = jnp.where(floors <= levels, levels, 0).max()
+    return jnp.minimum(deepest * 2 / rule.sides, 1)
 
 
 def _signal_range(signals: Signals) -> tuple[int, int]:
@@ -77,8 +82,10 @@ def plan_tail(signals: Signals, rules: Sequence[CutoffRule]) -> tuple[Tail, int]
     """What the tail path draws for these rules, and the most tests that a replicate then stores."""
     n = signals.source.n
     fewest, most = _signal_range(signals)
-    depth = max(_deepest_level(rule, n, most) for rule in rules)
     starts, floors = _pvalue_floors(n)
+    # The first span holds the signals; each later one ends just before the next starts.
+    spans = most + starts - 1, np.append(0, np.minimum(floors[:-1], 1 - 1e-16))
+    depth = max(float(_deepest_level(with_array_leaves(rule), np.float64(n), *spans)) for rule in rules)
     nulls = int(np.min(starts[floors > depth], initial=n - fewest))
     require_storable(most + nulls)
     cdf = None

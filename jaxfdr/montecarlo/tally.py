@@ -9,6 +9,7 @@ from jax import Array
 from jaxfdr.metrics import Outcome, Scoring, is_null
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.procedures.base import Procedure
+from jaxfdr.runtime import computed_once
 
 
 class Tile(NamedTuple):
@@ -72,6 +73,8 @@ class Scorer(NamedTuple):
         terms = [self.scoring.loss_of(error), rejected, rejected & null]
         if self.random_means:
             terms += [self.scoring.oracle_loss_of(tile.mean), ~null]
+        if self.scoring.loss is not None:
+            terms = [computed_once(term) if term.dtype != jnp.bool_ else term for term in terms]
         sums = [total + column_sums(term, self.layout) for total, term in zip(tally, terms, strict=False)]
         return Tally(*sums, *tally[len(sums) :])
 

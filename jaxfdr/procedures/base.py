@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any, Protocol
 
+import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxfdr import checks
@@ -25,6 +27,18 @@ class Procedure(Spec):
         """What is taken off a rejected z-score to estimate its mean. Other means are estimated by 0."""
         return jnp.zeros_like(z)
 
+    def rate(self, n: Any) -> Any:
+        """The error rate that adjusted p-values are compared with, or None if there are none."""
+        return None
+
+    def adjusted(self, ascending: Any, n: Any) -> Any:
+        """The least `rate` at which each test rejects, for sorted p-values of which n are not NaN."""
+        return None
+
+    def report(self, tests: "Tests") -> dict[str, Array]:
+        """What else `apply` shows: numbers, or arrays with a value for each test."""
+        return {}
+
 
 class Scores(Protocol):
     """The scores (|z|, or z for one side) of many batteries. Each method returns one value per battery."""
@@ -40,8 +54,42 @@ class Scores(Protocol):
     def cutoff(self, level: Array) -> Array:
         """The score whose p-value is `level`."""
 
+    def from_z(self, z: Array) -> Array:
+        """The score of a z-score: scores may be held on another scale."""
+
     def count(self, threshold: Array) -> Array:
         """How many scores reach `threshold`, as a float."""
+
+    def energy(self, threshold: Array) -> Array:
+        """The sum of `signed_square` over the z-scores of those tests."""
+
+
+class Tests(eqx.Module):
+    """One battery, as p-values and as z-scores. If p-values were given, `signed` is False.
+
+    The z of a two-sided p-value is then |z|.
+    """
+
+    pvalues: Array
+    z: Array
+    signed: bool = eqx.field(static=True, default=True)
+
+
+class Battery(Procedure):
+    """Any procedure that sees all its tests at once. A `CutoffRule` is faster, where one fits."""
+
+    @abstractmethod
+    def reject(self, tests: Tests) -> Array:
+        """A boolean for each test."""
+
+    def without(self, missing: np.ndarray) -> "Battery":
+        """The procedure for the tests that are not missing, if it holds a setting for each test."""
+        return self
+
+
+def signed_square(z: Array) -> Array:
+    """z |z|, with z held below 40: no cutoff is so high, and a huge z would swamp a sum."""
+    return jnp.minimum(z, 40) * jnp.minimum(jnp.abs(z), 40)
 
 
 class Thresholding(Procedure):
@@ -50,6 +98,10 @@ class Thresholding(Procedure):
     @abstractmethod
     def threshold(self, scores: Scores) -> Array:
         """The threshold of each battery."""
+
+    def prepared(self, n: Array, most: int) -> "Thresholding":
+        """The same procedure with its tables worked out, for up to `most` rejections among n tests."""
+        return self
 
 
 class Stream(Procedure):
@@ -67,6 +119,10 @@ class Stream(Procedure):
     def update(self, state: Any, level: Array, pvalue: Array) -> Any:
         """The state after a test at `level` gave `pvalue`."""
 
+    def wealth(self, state: Any) -> Array:
+        """What is left to spend, for `curves`."""
+        return jnp.array(jnp.nan)
+
     def step(self, state: Any, pvalue: Array) -> tuple[Any, Array]:
         """The next state, and the level at which `pvalue` was tested."""
         level = self.level(state)
@@ -79,4 +135,9 @@ def procedure_list(procedures: Any) -> list[Procedure]:
     listed = list(islice(procedures, MOST_PROCEDURES + 1)) if several else [procedures]
     if not 1 <= len(listed) <= MOST_PROCEDURES:
         raise InputError(f"Give from 1 to {MOST_PROCEDURES} procedures in one call.")
-    return [checks.instance("A procedure", each, Procedure, "one such as BH(q=0.1)") for each in listed]
+    return [require_procedure(each) for each in listed]
+
+
+def require_procedure(procedure: Any) -> Procedure:
+    """Checks one procedure."""
+    return checks.instance("A procedure", procedure, (Thresholding, Battery, Stream), "one such as BH(q=0.1)")

@@ -1,35 +1,132 @@
 """Battery procedures that are a sequence of levels and a selector."""
 
+from abc import abstractmethod
 from typing import Any
 
-from jaxfdr import gaussian
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import digamma
+
+from jaxfdr import checks, gaussian
+from jaxfdr.errors import InputError, brief
 from jaxfdr.procedures.base import RATES
-from jaxfdr.procedures.selectors import SingleStepRule, StepUpRule
-from jaxfdr.spec import real
+from jaxfdr.procedures.selectors import CutoffRule, SingleStepRule, StepDownRule, StepUpRule
+from jaxfdr.spec import Word, checked, real
+
+VANISHING = Word("1/log(n)")
 
 
-class BH(StepUpRule):
-    """Benjamini and Hochberg's step-up rule, at levels q k / n."""
+def _fdr_target(name: str, value: Any) -> float | Word:
+    if not isinstance(value, str):
+        return checks.real(name, value, RATES)
+    if value.replace(" ", "").lower() not in ("1/log(n)", "1/logn"):
+        raise InputError(f"{name} must be a number or {VANISHING!r}, not {brief(value)}.")
+    return VANISHING
 
-    q: float = real(RATES, default=0.05)
+
+class FDRLevels(CutoffRule):
+    """The levels q k / n. With q="1/log(n)", q is that, taken at n = 3 for fewer tests."""
+
+    q: Any = checked(_fdr_target, default=0.05)
+
+    def rate(self, n: Any) -> Any:
+        return 1 / jnp.log(jnp.maximum(n, 3)) if isinstance(self.q, Word) else self.q
 
     def level(self, k: Any, n: Any) -> Any:
-        return self.q * k / n
+        return k * (self.rate(n) / n)
 
 
-class Bonferroni(SingleStepRule):
-    """Every test at level alpha / n."""
+class BH(FDRLevels, StepUpRule):
+    """Benjamini and Hochberg's step-up rule."""
 
+
+class StepDown(FDRLevels, StepDownRule):
+    """The step-down rule at the levels of `BH`."""
+
+
+class BY(FDRLevels, StepUpRule):
+    """Benjamini and Yekutieli: `BH` at q / (1 + 1/2 + ... + 1/n), which holds under any dependence."""
+
+    def level(self, k: Any, n: Any) -> Any:
+        return super().level(k, n) / (digamma(n + 1) + np.euler_gamma)
+
+
+class _AlphaLevels(CutoffRule):
     alpha: float = real(RATES, default=0.05)
+
+    def rate(self, n: Any) -> Any:
+        return self.alpha
+
+
+class Uncorrected(_AlphaLevels, SingleStepRule):
+    """Every test at level alpha."""
+
+    def level(self, k: Any, n: Any) -> Any:
+        return self.alpha
+
+
+class Bonferroni(_AlphaLevels, SingleStepRule):
+    """Every test at level alpha / n."""
 
     def level(self, k: Any, n: Any) -> Any:
         return self.alpha / n
 
 
-class HardThreshold(SingleStepRule):
+class _HolmLevels(_AlphaLevels):
+    def level(self, k: Any, n: Any) -> Any:
+        return self.alpha / (n + 1 - k)
+
+
+class Holm(_HolmLevels, StepDownRule):
+    """The step-down rule at levels alpha / (n + 1 - k)."""
+
+
+class Hochberg(_HolmLevels, StepUpRule):
+    """The step-up rule at the levels of `Holm`."""
+
+
+class _FixedCutoff(SingleStepRule):
+    @abstractmethod
+    def z_cutoff(self, n: Any) -> Any:
+        """The score that a test must reach."""
+
+    def level(self, k: Any, n: Any) -> Any:
+        return gaussian.pvalue(self.z_cutoff(n), self.sides)
+
+
+class HardThreshold(_FixedCutoff):
     """Keeps each y that is at least t sigmas from 0."""
 
     t: float = real("[0, 37]")  # the level of a larger cutoff is too small for a float64
 
-    def level(self, k: Any, n: Any) -> Any:
-        return gaussian.pvalue(self.t, self.sides)
+    def z_cutoff(self, n: Any) -> Any:
+        return self.t
+
+
+class SoftThreshold(HardThreshold):
+    """Moves each y toward 0 by t sigmas, and no further: the lasso."""
+
+    def shrinkage(self, z: Array) -> Array:
+        return jnp.copysign(jnp.asarray(self.t, z.dtype), z)
+
+
+class AIC(_FixedCutoff):
+    """A penalty of 2 for each mean that is kept."""
+
+    def z_cutoff(self, n: Any) -> Any:
+        return jnp.sqrt(2.0)
+
+
+class BIC(_FixedCutoff):
+    """A penalty of log n for each mean that is kept."""
+
+    def z_cutoff(self, n: Any) -> Any:
+        return jnp.sqrt(jnp.log(n))
+
+
+class RIC(_FixedCutoff):
+    """Foster and George's penalty of 2 log n for each mean that is kept."""
+
+    def z_cutoff(self, n: Any) -> Any:
+        return jnp.sqrt(2 * jnp.log(n))

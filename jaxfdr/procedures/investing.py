@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxfdr import checks
+from jaxfdr.errors import InputError
 from jaxfdr.gaussian import SMALLEST_LEVEL, polynomial_fit
 from jaxfdr.procedures.base import RATES, Stream
 from jaxfdr.spec import Spec, checked, real
@@ -51,15 +52,15 @@ class AlphaInvesting(Stream):
     rule: SpendingRule = checked(
         checks.instance, SpendingRule, "a spending rule such as Universal()", default=Universal()
     )
-    w0: Any = real("(0, 1e6]", default=None)
+    w0: Any = checked(checks.optional, checks.real, "(0, 1e6]", default=None)
     omega: float = real("[0, 1]", default=0.05)
 
     def __post_init__(self) -> None:
-        if self.w0 is None:
-            self.w0 = (
-                self.omega if checks.is_traced(self.omega) else checks.real("omega", self.omega, "[0, 1]")
-            )
         super().__post_init__()
+        if self.w0 is None:
+            if not checks.is_traced(self.omega) and self.omega == 0:
+                raise InputError("AlphaInvesting needs w0 when omega is 0.")
+            self.w0 = self.omega
 
     def init(self) -> Array:
         return jnp.asarray(self.w0, float)
@@ -71,6 +72,35 @@ class AlphaInvesting(Stream):
     def update(self, state: Array, level: Array, pvalue: Array) -> Array:
         return self.settle(state, level, pvalue <= level)
 
+    def wealth(self, state: Array) -> Array:
+        return state
+
     def settle(self, wealth: Array, level: Array, rejected: Any) -> Array:
         """The wealth after a test."""
         return jnp.maximum(wealth - level, 0) + jnp.where(rejected, self.omega, 0)
+
+
+class AlphaInvesting2008(Stream):
+    """Foster and Stine's first rule. A miss costs level / (1 - level); a rejection is free and earns `omega`.
+
+    The level is W / (1 + k) for the k-th test since the last rejection, but no more than W can pay.
+    """
+
+    w0: float = real("(0, 1e6]", default=0.05)
+    omega: float = real("[0, 1]", default=0.05)
+
+    def init(self) -> tuple[Array, Array]:
+        return jnp.asarray(self.w0, float), jnp.ones(())
+
+    def level(self, state: tuple[Array, Array]) -> Array:
+        wealth, since = state
+        return wealth / (1 + jnp.maximum(since, wealth))
+
+    def update(self, state: tuple[Array, Array], level: Array, pvalue: Array) -> tuple[Array, Array]:
+        (wealth, since), rejected = state, pvalue <= level
+        # This is wealth - level / (1 - level), in a form that is exactly 0 when all was staked.
+        after_miss = wealth - wealth / jnp.maximum(1 + since - wealth, 1)
+        return jnp.where(rejected, wealth + self.omega, after_miss), jnp.where(rejected, 1, since + 1)
+
+    def wealth(self, state: tuple[Array, Array]) -> Array:
+        return state[0]

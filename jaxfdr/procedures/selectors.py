@@ -1,9 +1,11 @@
 """The ways to turn a sequence of levels into rejections. None of them sorts."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxfdr.procedures.base import Scores, Thresholding
@@ -14,7 +16,16 @@ class CutoffRule(Thresholding):
 
     @abstractmethod
     def level(self, k: Any, n: Any) -> Any:
-        """The level at rank k, counted from 1. Both arguments are floats."""
+        """The level at rank k, counted from 1. Both arguments are floats.
+
+        Define `rate` too if the levels are proportional to it: that gives adjusted p-values.
+        """
+
+    def _adjusted_alone(self, ascending: Any, n: Any) -> Any:
+        """The rate at which each p-value meets its own level. Levels are proportional to the rate."""
+        xp = ascending.__array_namespace__()
+        ranks = xp.arange(1, len(ascending) + 1, dtype=ascending.dtype)
+        return ascending * xp.asarray(self.rate(n) / self.level(ranks, n))
 
     def cutoff(self, scores: Scores, k: Array) -> Array:
         """The score that rank k must reach, and infinity at k = 0."""
@@ -27,16 +38,52 @@ class SingleStepRule(CutoffRule):
     def threshold(self, scores: Scores) -> Array:
         return self.cutoff(scores, jnp.ones_like(scores.most))
 
+    def adjusted(self, ascending: Any, n: Any) -> Any:
+        return self._adjusted_alone(ascending, n)
+
 
 class StepUpRule(CutoffRule):
     """Rejects up to the last rank that passes."""
 
     def threshold(self, scores: Scores) -> Array:
-        # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
-        def descend(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            k, _ = state
-            reached = scores.count(self.cutoff(scores, k))
-            return jnp.minimum(k, reached), jnp.any(reached < k)
+        return step_up(scores, lambda k: self.cutoff(scores, k))
 
-        k, _ = lax.while_loop(lambda state: state[1], descend, (scores.most, jnp.array(True)))
-        return self.cutoff(scores, k)
+    def adjusted(self, ascending: Any, n: Any) -> Any:
+        return least_from_here_on(self._adjusted_alone(ascending, n))
+
+
+class StepDownRule(CutoffRule):
+    """Rejects until the first rank that fails."""
+
+    def threshold(self, scores: Scores) -> Array:
+        # If c > k scores reach cutoff k + 1, every rank in (k, c] passes, as their cutoffs are no higher.
+        def climb(k: Array) -> Array:
+            return jnp.maximum(k, scores.count(self.cutoff(scores, k + 1)))
+
+        return self.cutoff(scores, until_still(climb, jnp.zeros_like(scores.most)))
+
+    def adjusted(self, ascending: Any, n: Any) -> Any:
+        return ascending.__array_namespace__().maximum.accumulate(self._adjusted_alone(ascending, n))
+
+
+def least_from_here_on(values: Any) -> Any:
+    """The running minimum from the end, which passes over the NaNs that sort last."""
+    if isinstance(values, np.ndarray):
+        return np.fmin.accumulate(values[::-1])[::-1]
+    return lax.cummin(jnp.where(jnp.isnan(values), jnp.inf, values), reverse=True)
+
+
+def until_still(move: Callable[[Array], Array], start: Array) -> Array:
+    """Repeats `move` until it changes no battery's value."""
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        moved = move(state[0])
+        return moved, jnp.any(moved != state[0])
+
+    return lax.while_loop(lambda state: state[1], step, (start, jnp.array(True)))[0]
+
+
+def step_up(scores: Scores, cutoff: Callable[[Array], Array]) -> Array:
+    """The cutoff of the last rank that passes."""
+    # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
+    return cutoff(until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), scores.most))

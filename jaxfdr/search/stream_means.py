@@ -65,15 +65,15 @@ class MeanSearch:
         self.oracle_costs = np.minimum(self.heights**2, 1)
 
     def run(self, report: Callable[[float], None]) -> Candidate:
-        """The best means found. `report` is told the share of the work that is done."""
+        """The best means found. `report` is told each share of the work that is done."""
         supports, starts = list(self._starting_supports()), []
-        for done, support in enumerate(supports, 1):
+        for support in supports:
             starts.append(self._with_best_heights(support))
-            report(0.3 * done / len(supports))
+            report(0.3 / len(supports))
         finalists = []
         for start in sorted(starts, key=lambda start: -start.value)[:_FINALISTS]:
             finalists.append(self._climb(start))
-            report(0.3 + 0.6 * len(finalists) / _FINALISTS)
+            report(0.6 / _FINALISTS)
         winner = self._recount(_best(*finalists))
         return _best(winner, self._scored(_ascend(self.grid, winner.means, _ADAM)))
 

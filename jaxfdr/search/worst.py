@@ -56,7 +56,7 @@ def worst_case(procedure: AlphaInvesting, n: float, *, seed: int = 0, progress: 
     from jaxfdr.search.stream_means import MeanSearch
 
     checks.instance("The procedure", procedure, AlphaInvesting, "an AlphaInvesting(...)")
-    size, seed = checks.whole("n", n, "[1, 1e5]"), checks.whole("seed", seed, "[0, 1e38]")
+    size, seed = checks.whole("n", n, "[1, 1e5]"), checks.seed(seed)
     with jax.enable_x64(True), progress_bar("Searching", 1, progress) as report:
         leaves = with_array_leaves(procedure)
         ends = reachable(leaves, size)

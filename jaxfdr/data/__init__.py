@@ -1,0 +1,1 @@
+"""Applying procedures to the user's own p-values and z-scores."""

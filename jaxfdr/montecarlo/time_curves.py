@@ -1,0 +1,145 @@
+"""`curves`: the wealth, FDR and power of streams against time."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxfdr import checks, gaussian
+from jaxfdr.draws import Draws
+from jaxfdr.metrics import Metric, Scoring, is_null
+from jaxfdr.models.base import Model, require_model
+from jaxfdr.montecarlo.dense import ModelRun, is_unresolved, tile_count
+from jaxfdr.montecarlo.estimates import Estimates
+from jaxfdr.montecarlo.kernel import Job, fold_blocks
+from jaxfdr.montecarlo.moments import Moments, Summary
+from jaxfdr.montecarlo.plan import make_plan
+from jaxfdr.montecarlo.runner import run_replicates
+from jaxfdr.procedures.base import Stream, procedure_list
+from jaxfdr.progress import progress_bar
+from jaxfdr.results import Result, Row
+from jaxfdr.runtime import current_device, tuned_jit
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class _Reading(NamedTuple):
+    wealth: Any
+    false_share: Any
+    true_rejections: Any
+    non_nulls: Any
+
+
+_METRICS = {"wealth": Metric("wealth")} | {name: Scoring().metrics(1)[name] for name in ("fdr", "power")}
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Curves(Result):
+    """`rows[i]` is a figure after the first `times[i]` tests."""
+
+    times: tuple[int, ...]
+
+    def get(self, metric: str, procedure: Any = None, time: int | None = None) -> Row:
+        """One row, at one of `times`: by default the last."""
+        return self._at(max(self.times) if time is None else time).get(metric, procedure)
+
+    def to_frame(self) -> "pd.DataFrame":
+        return super().to_frame().assign(time=self.times)
+
+    def to_dict(self) -> dict[str, Any]:
+        whole = super().to_dict()
+        return whole | {
+            "rows": [row | {"time": time} for row, time in zip(whole["rows"], self.times, strict=True)]
+        }
+
+    def plot(self) -> "Figure":
+        """Each metric against time, with its 95% band."""
+        from jaxfdr.plots.lines import plot_lines
+
+        return plot_lines(self.to_frame(), "time", title=self.rows[0].model)
+
+    def _at(self, time: int) -> Result:
+        checks.choice("time", time, dict.fromkeys(self.times))
+        rows = tuple(row for row, each in zip(self.rows, self.times, strict=True) if each == time)
+        return Result(rows, f"After test {time}; to_frame() has every time. {self.note}")
+
+    def __repr__(self) -> str:
+        return repr(self._at(max(self.times)))
+
+
+@tuned_jit
+def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) -> Summary:
+    stream, layout = jax.tree.map(lambda leaf: leaf[0], job.streams[0]), job.layout
+
+    def add_test(carry: Any, test: tuple[Array, Array, Array]) -> tuple[Any, None]:
+        (state, counts, readings, taken, underflowed), (position, pvalue, null) = carry, test
+        state, level = jax.vmap(stream.step)(state, pvalue)
+        rejected = pvalue <= level
+        counts = counts + jnp.stack(jnp.broadcast_arrays(rejected & null, rejected & ~null, ~null))
+        false, true, non_nulls = counts
+        reading = _Reading(
+            jax.vmap(stream.wealth)(state), false / jnp.maximum(false + true, 1), true, non_nulls
+        )
+        # Each test overwrites the slot of the next time, so the test at that time has the last word.
+        readings = lax.dynamic_update_index_in_dim(readings, jnp.stack(reading), taken, 0)
+        taken = taken + (position + 1 == times[jnp.minimum(taken, len(times) - 1)])
+        return (state, counts, readings, taken, underflowed | is_unresolved(rejected, level)), None
+
+    def add_block(summary: Summary, draws: Draws, counted: Array) -> Summary:
+        def add_tile(index: Array, carry: tuple[ModelRun, Any]) -> tuple[ModelRun, Any]:
+            here = draws.at(index * layout.rows, layout.rows)
+            tile, run = carry[0].next_tile(job.model, here, jnp.asarray(job.model.n))
+            tests = (
+                here.positions[:, 0],
+                gaussian.fast_pvalue(tile.z, stream.sides),
+                is_null(tile.mean, stream.sides),
+            )
+            return run, here.scan(add_test, carry[1], tests)[0]
+
+        state = jax.vmap(stream.init, axis_size=layout.lanes)()
+        blank = jnp.zeros((len(times) + 1, len(_Reading._fields), layout.lanes))
+        start = state, jnp.zeros((3, layout.lanes)), blank, jnp.int64(0), jnp.zeros(layout.lanes, bool)
+        tiles = tile_count(jnp.asarray(job.model.n), layout.rows)
+        _, (_, _, readings, _, underflowed) = lax.fori_loop(
+            0, tiles, add_tile, (ModelRun.start(job.model, draws), start)
+        )
+        moments = summary.moments.merged(Moments.of(readings[:-1], counted))
+        return Summary(moments, None, summary.underflowed | underflowed.any())
+
+    empty = Summary(Moments.empty(len(times), len(_Reading._fields)), None, jnp.array(False))
+    return fold_blocks(add_block, empty, layout, key, first, size)
+
+
+def curves(
+    model: Model,
+    procedures: Stream | Sequence[Stream],
+    replicates: float = 10_000,
+    seed: int = 0,
+    *,
+    points: int = 50,
+    progress: bool = True,
+) -> Curves:
+    """The mean wealth, the FDR and the power of streams at up to `points` evenly spaced times."""
+    model, count, seed = require_model(model), checks.replicates(replicates), checks.seed(seed)
+    streams = [checks.instance("A procedure", p, Stream, "a stream") for p in procedure_list(procedures)]
+    points = min(checks.whole("points", points, "[1, 1000]"), model.n)
+    times, device, rows = np.arange(1, points + 1) * model.n // points, current_device(), []
+    with jax.enable_x64(True), progress_bar("Simulating", count * len(streams), progress) as report:
+        for stream in streams:
+            plan = make_plan(model, [stream], Scoring(), "dense", count, device)
+            summary = run_replicates(
+                lambda *chunk: _summarise(*chunk, times), plan, seed, count, device, report
+            )
+            labels = repr(model), repr(stream)
+            for sums, products in zip(*summary.moments[1:], strict=True):
+                covariance = np.nan_to_num(products) / (count * (count - 1.0))
+                estimates = Estimates(count, sums[None] / count, covariance, ("wealth",), 1, _Reading)
+                rows += [Row(*labels, name, *estimates.figure(each, 0)) for name, each in _METRICS.items()]
+    note = f"{count:,} replicates, seed {seed}; low and high are a 95% interval."
+    return Curves(tuple(rows), note, tuple(np.tile(np.repeat(times, len(_METRICS)), len(streams)).tolist()))

@@ -1,0 +1,134 @@
+"""BH with more to go on: an estimate of the share of nulls, or prior weights."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfdr import checks
+from jaxfdr.errors import InputError
+from jaxfdr.procedures.array_scores import ArrayScores
+from jaxfdr.procedures.base import RATES, Battery, Scores, Tests, Thresholding
+from jaxfdr.procedures.batteries import BH
+from jaxfdr.procedures.selectors import least_from_here_on, step_up
+from jaxfdr.runtime import constant
+from jaxfdr.spec import Word, checked, real
+
+FEWEST_FOR_PI0 = 20
+_SMOOTHER_LAMBDAS = np.arange(1, 20) / 20
+
+
+@functools.cache
+def _smoother_weights() -> np.ndarray:
+    """A smoothing spline with 3 degrees of freedom is linear in its data: these give its last value."""
+    from scipy.optimize import brentq
+
+    size = len(_SMOOTHER_LAMBDAS)
+    bends = np.diff(np.eye(size), 2, axis=0)
+    overlap = (4 * np.eye(size - 2) + np.eye(size - 2, k=1) + np.eye(size - 2, k=-1)) / 6
+    roughness = bends.T @ np.linalg.solve(overlap, bends)
+
+    def hat(stiffness: float) -> np.ndarray:
+        return np.linalg.inv(np.eye(size) + stiffness * roughness)
+
+    return hat(brentq(lambda stiffness: hat(stiffness).trace() - 3, 1e-3, 1e6))[-1]
+
+
+def _lambda(name: str, value: Any) -> float | Word:
+    return (
+        Word(checks.choice("lam", value, ["smoother"]))
+        if isinstance(value, str)
+        else checks.real(name, value, RATES)
+    )
+
+
+class Storey(Thresholding):
+    """`BH` at q / π0, where π0 is the share of nulls, estimated from the p-values above `lam`.
+
+    With `safe`, one is added to their count and no p-value above `lam` rejects, which keeps the FDR
+    at most q (Storey, Taylor and Siegmund 2004). Without it, or with lam="smoother", it is as in R's qvalue.
+    """
+
+    q: float = real(RATES, default=0.05)
+    lam: Any = checked(_lambda, default=0.5, kw_only=True)
+    safe: bool = checked(checks.flag, default=True, kw_only=True, static=True)
+
+    @property
+    def _guarded(self) -> bool:
+        return self.safe and not isinstance(self.lam, Word)
+
+    def null_share(self, count_above: Callable[[Any], Any], n: Any) -> Array:
+        """π0. It is 1 where the data cannot support less: too few tests, or none above `lam`."""
+        if isinstance(self.lam, Word):
+            counts = jnp.stack([count_above(lam) for lam in _SMOOTHER_LAMBDAS])
+            share, seen = (
+                jnp.tensordot(_smoother_weights() / (1 - _SMOOTHER_LAMBDAS), counts, 1) / n,
+                counts[-1],
+            )
+        else:
+            seen = count_above(self.lam)
+            share = (seen + self._guarded) / (n * (1 - self.lam))
+        return jnp.where((seen > 0) & (share > 0) & (n >= FEWEST_FOR_PI0), jnp.minimum(share, 1), 1)
+
+    def threshold(self, scores: Scores) -> Array:
+        n, highest = scores.n, self.lam if self._guarded else 1
+        step = self.q / n / self.null_share(lambda lam: n - scores.count(scores.cutoff(jnp.asarray(lam))), n)
+        return step_up(
+            scores, lambda k: jnp.where(k > 0, scores.cutoff(jnp.minimum(k * step, highest)), jnp.inf)
+        )
+
+    def _share_among(self, pvalues: Any) -> Array:
+        return self.null_share(lambda lam: (pvalues > lam).sum(), (pvalues == pvalues).sum())
+
+    def rate(self, n: Any) -> Any:
+        return self.q
+
+    def adjusted(self, ascending: Any, n: Any) -> Any:
+        xp = ascending.__array_namespace__()
+        alone = ascending * xp.asarray(self._share_among(ascending) * n) / xp.arange(1, len(ascending) + 1)
+        return least_from_here_on(xp.where(ascending > self.lam, 1, alone) if self._guarded else alone)
+
+    def report(self, tests: Tests) -> dict[str, Array]:
+        return {"pi0": self._share_among(tests.pvalues)}
+
+
+class WeightedBH(Battery):
+    """`BH` on p / weight, with the weights scaled to average 1. Fix them before seeing the p-values."""
+
+    q: float = real(RATES)
+    weights: np.ndarray = checked(checks.vector, "[0, 1e100]")
+
+    def __check_init__(self) -> None:
+        if not checks.is_traced(self.weights) and not self.weights.any():
+            raise InputError("WeightedBH needs at least one positive weight.")
+
+    def _require_length(self, n: int) -> None:
+        if len(self.weights) != n:
+            raise InputError(f"WeightedBH has {len(self.weights)} weights for {n} tests.")
+
+    def without(self, missing: np.ndarray) -> "WeightedBH":
+        self._require_length(len(missing))
+        return dataclasses.replace(self, weights=self.weights[~missing])
+
+    def _weighted(self, pvalues: Array) -> Array:
+        self._require_length(len(pvalues))
+        weights = constant(self.weights)
+        weights /= jnp.mean(weights, where=~jnp.isnan(pvalues))
+        return jnp.where(weights > 0, pvalues / weights, pvalues + jnp.inf)
+
+    def reject(self, tests: Tests) -> Array:
+        scores = ArrayScores(-self._weighted(tests.pvalues), self.sides, of_pvalues=True)
+        return scores.rejected_at(scores.threshold_of(BH(self.q)))
+
+    def rate(self, n: Any) -> Any:
+        return self.q
+
+    def report(self, tests: Tests) -> dict[str, Array]:
+        weighted = self._weighted(tests.pvalues)
+        order = jnp.argsort(weighted)
+        adjusted = BH(self.q).adjusted(weighted[order], jnp.sum(~jnp.isnan(weighted)))
+        return {"adjusted": jnp.empty_like(weighted).at[order].set(adjusted)}

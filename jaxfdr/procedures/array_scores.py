@@ -1,0 +1,82 @@
+"""The `Scores` of one battery that is held as an array."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfdr import gaussian
+from jaxfdr.procedures.base import Thresholding, signed_square
+
+
+class ArrayScores(eqx.Module):
+    """`values` are scores, or minus the p-values if `of_pvalues`. NaN marks a test that is not there.
+
+    Cutoffs give way by a few units of rounding, so that a test that ties with its level rejects.
+    """
+
+    values: Array
+    sides: int = eqx.field(static=True)
+    of_pvalues: bool = eqx.field(static=True)
+
+    @property
+    def n(self) -> Array:
+        return jnp.sum(~jnp.isnan(self.values)).astype(float)
+
+    @property
+    def most(self) -> Array:
+        return self.n
+
+    def cutoff(self, level: Array) -> Array:
+        rounding = jnp.finfo(self.values.dtype).eps
+        if self.of_pvalues:
+            return -level * (1 + 4 * rounding)
+        z = gaussian.cutoff(jnp.minimum(level, 1), self.sides)
+        return jnp.where(jnp.isinf(z), z, z - 8 * rounding * (1 + jnp.abs(z)))
+
+    def from_z(self, z: Array) -> Array:
+        return jnp.where(z == jnp.inf, z, self.cutoff(self.sides * gaussian.upper_tail(z)))
+
+    def count(self, threshold: Array) -> Array:
+        return jnp.sum(self.rejected_at(threshold)).astype(float)
+
+    def energy(self, threshold: Array) -> Array:
+        return jnp.where(self.rejected_at(threshold), self.squares(), 0).sum()
+
+    def squares(self) -> Array:
+        z = gaussian.cutoff(-self.values, self.sides) if self.of_pvalues else self.values
+        return signed_square(z)
+
+    def rejected_at(self, threshold: Array) -> Array:
+        """Which tests reach `threshold`."""
+        return self.values >= threshold
+
+    def threshold_of(self, procedure: Thresholding) -> Array:
+        """Where `procedure` cuts these scores."""
+        return procedure.prepared(self.n, len(self.values)).threshold(self)
+
+
+class SortedScores(ArrayScores):
+    """Values that fall, with the NaNs last. A count is then a binary search, so no input is slow."""
+
+    size: Array
+    energies: Array
+
+    @staticmethod
+    def of(values: Array, sides: int, of_pvalues: bool) -> "SortedScores":
+        plain = ArrayScores(values, sides, of_pvalues)
+        return SortedScores(values, sides, of_pvalues, plain.n, jnp.append(0, jnp.cumsum(plain.squares())))
+
+    @property
+    def n(self) -> Array:
+        return self.size
+
+    def count(self, threshold: Array) -> Array:
+        # Each bit of the count in turn. Unlike searchsorted, this needs no ascending copy.
+        count = jnp.zeros((), int)
+        for bit in reversed(range(len(self.values).bit_length())):
+            trial = count + (1 << bit)
+            count = jnp.where(self.values.at[trial - 1].get(mode="fill") >= threshold, trial, count)
+        return count.astype(float)
+
+    def energy(self, threshold: Array) -> Array:
+        return self.energies[self.count(threshold).astype(int)]

@@ -1,0 +1,152 @@
+"""Keep the k largest scores, where k minimises the residual sum of squares plus a penalty."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfdr import checks, gaussian
+from jaxfdr.procedures.base import Scores, Thresholding, signed_square
+from jaxfdr.procedures.batteries import FDRLevels
+from jaxfdr.procedures.selectors import CutoffRule, until_still
+from jaxfdr.spec import checked
+
+
+class PenalizedRule(CutoffRule):
+    """The penalty of size k is price(1, n) + ... + price(k, n). The price must not rise with k."""
+
+    @abstractmethod
+    def price(self, k: Any, n: Any) -> Array:
+        """The penalty that the k-th mean adds: the square of its cutoff."""
+
+    def largest_size(self, n: Any) -> Any:
+        """The most means that may be kept, or None for all."""
+        return None
+
+    def level(self, k: Any, n: Any) -> Any:
+        cutoff = _signed_root(self.price(k, n))
+        return jnp.minimum(self.sides * gaussian.upper_tail(cutoff), 1)
+
+    def prepared(self, n: Array, most: int) -> Thresholding:
+        prices = self.price(jnp.minimum(jnp.arange(1.0, most + 2), n), n)
+        cutoffs, penalties = jnp.append(jnp.inf, _signed_root(prices)), jnp.append(0, jnp.cumsum(prices))
+        return _Tabulated(cutoffs, penalties, self.largest_size(n), sides=self.sides)
+
+    def threshold(self, scores: Scores) -> Array:
+        raise TypeError("A penalised rule selects through prepared(n, most).")
+
+
+def _signed_root(price: Array) -> Array:
+    return jnp.copysign(jnp.sqrt(jnp.abs(price)), price)
+
+
+def _at(table: Array, k: Array) -> Array:
+    return table.at[k.astype(jnp.int32)].get(mode="clip")
+
+
+class _Tabulated(Thresholding):
+    cutoffs: Array
+    penalties: Array
+    largest: Array | None
+
+    def threshold(self, scores: Scores) -> Array:
+        top, floor = scores.most, jnp.asarray(-jnp.inf)
+        if self.largest is not None:
+            top = jnp.minimum(top, self.largest)
+            floor = _admitting_at_most(scores, top, scores.from_z(_at(self.cutoffs, top)))
+
+        def cutoff(k: Array) -> Array:
+            return jnp.maximum(scores.from_z(_at(self.cutoffs, jnp.minimum(k, top))), floor)
+
+        # The gain of a size is the energy of its scores less its penalty. The best size k has exactly
+        # k scores past its cutoff, so walk down from the step-up size, past the sizes that cannot be it.
+        highest = until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), top)
+        strides = jnp.floor(3.0 ** jnp.arange(math.ceil(math.log(len(self.cutoffs), 3))))
+        strides = strides.reshape(-1, *[1] * highest.ndim)
+
+        def visit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            k, best, best_gain = state
+            here = cutoff(k)
+            kept, energy = scores.count(here), scores.energy(here)
+            gain = energy - _at(self.penalties, kept)
+            best, best_gain = jnp.where(gain > best_gain, here, best), jnp.maximum(gain, best_gain)
+            # Each score given up takes at least cutoff² of energy. That bounds the gain of a smaller
+            # size, and the bound rises as the size falls: where it fails to win, so do all between.
+            smaller = jnp.maximum(k - strides, 0)
+            bound = (
+                energy - (kept - smaller) * signed_square(_at(self.cutoffs, k)) - _at(self.penalties, smaller)
+            )
+            beaten = jnp.where(bound <= best_gain, smaller, k).min(0)
+            return jnp.clip(beaten - 1, 0, kept), best, best_gain
+
+        start = highest, cutoff(jnp.zeros_like(highest)), jnp.zeros_like(highest)
+        return lax.while_loop(lambda state: jnp.any(state[0] > 0), visit, start)[1]
+
+
+class _Bracket(NamedTuple):
+    low: Array
+    high: Array
+    count_low: Array
+    count_high: Array
+    open: Array
+
+
+def _admitting_at_most(scores: Scores, size: Array, least: Array) -> Array:
+    """The threshold, no lower than `least`, that admits the most scores without passing `size`."""
+
+    def narrow(bracket: _Bracket) -> _Bracket:
+        low, high, count_low, count_high, open_ = bracket
+        share = jnp.clip((count_low - size) / (count_low - count_high + 1), 0.1, 0.9).astype(low.dtype)
+        halfway = low + (high - low) / 2
+        trial = jnp.where(jnp.isinf(high), low + (jnp.abs(low) + 0.5) / 2, low + (high - low) * share)
+        trial = jnp.where((trial > low) & (trial < high), trial, halfway)
+        count, open_ = scores.count(trial), open_ & (trial > low) & (trial < high)
+        up, down = open_ & (count > size), open_ & (count <= size)
+        return _Bracket(
+            jnp.where(up, trial, low),
+            jnp.where(down, trial, high),
+            jnp.where(up, count, count_low),
+            jnp.where(down, count, count_high),
+            open_ & (count != size),
+        )
+
+    count = scores.count(least)
+    start = _Bracket(
+        least, jnp.where(count > size, jnp.inf, least), count, jnp.zeros_like(count), count > size
+    )
+    return lax.while_loop(lambda bracket: jnp.any(bracket.open), narrow, start).high
+
+
+class PenalizedFDR(FDRLevels, PenalizedRule):
+    """The k-th mean costs the square of BH's k-th cutoff."""
+
+    def price(self, k: Any, n: Any) -> Array:
+        return signed_square(gaussian.cutoff(self.level(k, n), self.sides))
+
+
+class FosterStine(PenalizedRule):
+    """The k-th mean costs 2 log(n / k)."""
+
+    def price(self, k: Any, n: Any) -> Array:
+        return 2 * jnp.log(n / k)
+
+
+class TibshiraniKnight(PenalizedRule):
+    """The k-th mean costs 4 log(n / k)."""
+
+    def price(self, k: Any, n: Any) -> Array:
+        return 4 * jnp.log(n / k)
+
+
+class BirgeMassart(PenalizedRule):
+    """The penalty 2 k log(n / k). It is 0 again at k = n, so k stops at `largest`, by default n / log n."""
+
+    largest: int | None = checked(checks.optional, checks.whole, "[1, 1e15]", default=None, kw_only=True)
+
+    def price(self, k: Any, n: Any) -> Array:
+        return 2 * jnp.log(n / k) - 2 * (k - 1) * jnp.log1p(1 / jnp.maximum(k - 1, 1))
+
+    def largest_size(self, n: Any) -> Any:
+        return jnp.minimum(n, jnp.floor(n / jnp.log(n)) if self.largest is None else self.largest)
