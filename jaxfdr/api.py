@@ -1,5 +1,8 @@
 """The public names. The command line reads text against these and no others."""
 
+from jaxfdr.analytic.adaptive_means import AdaptiveMeans
+from jaxfdr.analytic.evaluation import exact
+from jaxfdr.analytic.feasible import FeasibleSet, feasible_set, support
 from jaxfdr.data.decisions import Decisions, apply, pi0, qvalues
 from jaxfdr.data.live import LiveStream
 from jaxfdr.draws import Draws
@@ -8,7 +11,7 @@ from jaxfdr.models.base import Model
 from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.markov import MarkovMeans
 from jaxfdr.models.noise import AR1, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
-from jaxfdr.models.priors import NormalSlab, Prior, TwoPoint
+from jaxfdr.models.priors import IIDModel, NormalSlab, Prior, TwoPoint
 from jaxfdr.montecarlo.simulation import Simulation, simulate
 from jaxfdr.montecarlo.time_curves import Curves, curves
 from jaxfdr.procedures.adaptive import Storey, WeightedBH
@@ -52,6 +55,7 @@ __all__ = [
     "LORD",
     "RIC",
     "SAFFRON",
+    "AdaptiveMeans",
     "AlphaInvesting",
     "AlphaInvesting2008",
     "Battery",
@@ -63,11 +67,13 @@ __all__ = [
     "Draws",
     "Equicorrelated",
     "Factor",
+    "FeasibleSet",
     "FosterStine",
     "Geometric",
     "HardThreshold",
     "Hochberg",
     "Holm",
+    "IIDModel",
     "Independent",
     "InputError",
     "LiveStream",
@@ -103,8 +109,11 @@ __all__ = [
     "WorstCase",
     "apply",
     "curves",
+    "exact",
+    "feasible_set",
     "pi0",
     "qvalues",
     "simulate",
+    "support",
     "worst_case",
 ]

@@ -106,3 +106,8 @@ def replicates(value: Any) -> int:
 def seed(value: Any) -> int:
     """A seed."""
     return whole("seed", value, "[0, 1e38]")
+
+
+def tolerance(value: Any) -> float:
+    """A relative tolerance."""
+    return real("tolerance", value, "[1e-9, 0.1]")

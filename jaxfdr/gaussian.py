@@ -6,7 +6,7 @@ float64 level, at the cost of a short float32 polynomial.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,18 +49,32 @@ def absolute_moment(exponent: Any) -> Array:
     return jnp.exp(exponent / 2 * math.log(2) + gammaln((exponent + 1) / 2)) / math.sqrt(math.pi)
 
 
-def testimator(mean: Array, threshold: Array, sides: int) -> tuple[Array, Array]:
-    """Power and squared-error risk of keeping y ~ N(mean, 1) when its score reaches `threshold`."""
-    # Both the power and its complement come from a small tail, so mean² (1 - power) never cancels.
+class TestTerms(NamedTuple):
+    """The chances that a test rejects and does not, and E[squared error; it rejects]."""
+
+    power: Array
+    miss: Array
+    kept: Array
+
+
+def test_terms(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> TestTerms:
+    """For y ~ N(mean, 1), which is moved toward 0 by `shrink` when its score reaches `threshold`."""
+    # Both the power and its complement come from a small tail, so mean² × miss never cancels.
     near = threshold - score(mean, sides)
     small = upper_tail(jnp.where(near > 0, near, -near))
     power, miss = jnp.where(near > 0, small, 1 - small), jnp.where(near > 0, 1 - small, small)
-    kept = near * density(near)
+    edges = (near - 2 * shrink) * density(near)
     if sides == 2:
         far = threshold + jnp.abs(mean)
         beyond = upper_tail(far)
-        power, miss, kept = power + beyond, miss - beyond, kept + far * density(far)
-    return power, mean * mean * miss + kept + power
+        power, miss, edges = power + beyond, miss - beyond, edges + (far - 2 * shrink) * density(far)
+    return TestTerms(power, miss, edges + (1 + shrink * shrink) * power)
+
+
+def testimator(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> tuple[Array, Array]:
+    """The power and squared-error risk of that estimator, which is 0 when the test does not reject."""
+    terms = test_terms(mean, threshold, sides, shrink)
+    return terms.power, mean * mean * terms.miss + terms.kept
 
 
 def polynomial_fit(

@@ -28,6 +28,14 @@ class Row(NamedTuple):
     high: float
 
 
+def bracketed(model: str, procedure: str, metric: str, value: Any, error: Any) -> Row:
+    """The row of a computed figure."""
+    value, error = float(value), float(error)
+    return Row(
+        model, procedure, metric, value, 0.0 if value == value else value, value - error, value + error
+    )
+
+
 def _cells(row: Row) -> list[str]:
     """The row's numbers, rounded to two digits of their uncertainty."""
     if math.isnan(row.estimate):

@@ -2,13 +2,14 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 # One host thread per core runs cache-sized chunks, and XLA's own threads would fight them.
@@ -39,9 +40,10 @@ def describe_device() -> str:
     return f"CPU, {core_count()} core{'s' * (core_count() > 1)} (JAX {jax.__version__})"
 
 
-def tuned_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+def tuned_jit(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:
     """`jax.jit` with this project's compiler settings. JAX takes them on an outermost call only."""
-    on_cpu, elsewhere = jax.jit(function, compiler_options=_CPU_OPTIONS), jax.jit(function)
+    on_cpu = jax.jit(function, static_argnums=static, compiler_options=_CPU_OPTIONS)
+    elsewhere = jax.jit(function, static_argnums=static)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
@@ -56,6 +58,28 @@ def constant(values: Any) -> jax.Array:
     JAX remembers an array's dtype by identity, which goes wrong once x64 has been both on and off.
     """
     return jnp.asarray(values.astype(jnp.result_type(float)))
+
+
+def on_every_core(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Maps `function` over `items` in float64, from one thread per core."""
+    device = current_device()
+
+    def run(item: Any) -> Any:
+        with in_float64(device):
+            return function(item)
+
+    pool = ThreadPoolExecutor(core_count())
+    try:
+        return list(pool.map(run, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def in_float64(device: Any) -> Iterator[None]:
+    """The settings that work needs in a new thread, which inherits none."""
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
 
 
 def _behind_branch(value: jax.Array) -> jax.Array:

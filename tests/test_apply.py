@@ -98,6 +98,7 @@ def test_files_as_people_save_them(cli, tmp_path, text):
         ("p,z\n0.1,2\n", "Cannot tell which column"),
         ("gene,p\na,0,05\n", "Line 2 has 3 cells"),
         ("gene,p\n\na,<0.001\n", "line 3"),
+        ("gene,p\na,0.1\nTotal,0.1\n", "summary"),
         ("gene,p\n", "no rows"),
         ("", "no rows"),
     ],

@@ -1,23 +1,24 @@
 """Refines a computation until it settles, and says how far it may still be off."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
 class Settled(NamedTuple):
-    """Values, a bound on the error of each, and the size of the grid that gave them."""
+    """Values, a bound on the error of each, the size of their grid, and whether that sufficed."""
 
     values: np.ndarray
     errors: np.ndarray
     size: int
+    met: bool
 
 
 def refine(
-    evaluate: Callable[[int], np.ndarray], sizes: Iterable[int], tolerance: float, floor: float = 0.0
+    evaluate: Callable[[int], Any], sizes: Iterable[int], allowed: Callable[[np.ndarray], Any]
 ) -> Settled:
-    """Tries each size in turn until every error is within `tolerance` of its value, or of `floor`.
+    """Tries each size in turn until every error is within what `allowed` makes of the values.
 
     The error is taken from the last two changes, as one change alone can be small by chance.
     """
@@ -27,7 +28,13 @@ def refine(
         if len(history) < 3:
             continue
         earlier, latest = np.abs(np.diff(history[-3:], axis=0))
-        settled = Settled(values, 2 * latest + earlier / 2 + 1e-11 * np.abs(values), size)
-        if np.all(settled.errors <= tolerance * np.maximum(np.abs(values), floor)):
+        errors = 2 * latest + earlier / 2 + 1e-11 * np.abs(values)
+        settled = Settled(values, errors, size, bool(not np.any(errors > allowed(values))))
+        if settled.met:
             break
     return settled
+
+
+def error_note(met: bool) -> str:
+    """What a table says of its brackets."""
+    return "low and high bracket the numerical error" + ("." if met else ", which is above the tolerance.")

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr import gaussian
+from jaxfdr.errors import InputError
 from jaxfdr.procedures.investing import AlphaInvesting
 
 _POOREST = 1e-300
@@ -87,13 +88,19 @@ def reachable(procedure: AlphaInvesting, n: Array) -> Array:
     return jnp.log(lax.fori_loop(0, n, widen, jnp.full(2, procedure.init())))
 
 
-def largest_cutoff(procedure: AlphaInvesting, ends: Array) -> float:
-    """The cutoff at the least reachable wealth, or infinity if the grid cannot reach that low."""
-    cutoff = float(_cutoff_at(procedure, ends[0]))
-    return cutoff if cutoff < 37 else math.inf
+@jax.jit
+def _cutoff_at(procedure: AlphaInvesting, log_wealth: Array) -> Array:
+    return _cutoffs(procedure, jnp.exp(log_wealth))
 
 
-_cutoff_at = jax.jit(lambda procedure, log_wealth: _cutoffs(procedure, jnp.exp(log_wealth)))
+def wealth_range(procedure: AlphaInvesting, n: int, largest_mean: float = math.inf) -> Array:
+    """`reachable`, unless the level can sink below the grid while a mean is large enough to notice."""
+    ends = reachable(procedure, n)
+    if largest_mean > 28 and _cutoff_at(procedure, ends[0]) >= 37:
+        raise InputError(
+            "This rule's level can fall below 1e-300; use a smaller n, or a rule that keeps more wealth."
+        )
+    return ends
 
 
 def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:

@@ -9,10 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxfdr.data.columns import matching_columns, read_number
+from jaxfdr.data.columns import matching_columns, plain_name, read_number
 from jaxfdr.errors import InputError, brief
 
 _SEPARATORS = "\t;,| "
+_SUMMARY_LABELS = {"total", "totals", "grandtotal", "sum", "mean", "average", "median"}
 _SAMPLED_ROWS = 200
 
 
@@ -38,6 +39,12 @@ def read_table(path: Path, column: Any, z: bool) -> TextTable:
         raise InputError(f"Cannot read {path} as a table: {error}.") from None
     names = ["z" if z else "p"] if header is None else [name.strip() for name in records.pop(0)[1]]
     records = [(line, cells) for line, cells in records if [cell.strip() for cell in cells] != names]
+    # A dash alone under the header is a row of units.
+    if records and "".join(records[0][1]).strip() == "-":
+        records.pop(0)
+    if records and len(names) > 1 and plain_name(records[-1][1][0]) in _SUMMARY_LABELS:
+        line, (label, *_) = records[-1]
+        raise InputError(f"Line {line} is labelled {brief(label)}, so it may be a summary; delete or rename it.")
     if not records:
         raise InputError(f"{path} has no rows of data.")
     while (

@@ -56,6 +56,10 @@ class Model(Spec):
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         """A tile of means, which must broadcast to (rows, lanes), and the next state."""
 
+    def respond(self, draws: Draws, noise: Array, state: Any) -> tuple[Array, Any]:
+        """`draw`, for a model that overrides this to let its means depend on earlier outcomes."""
+        return self.draw(draws, state)
+
     def is_shared(self) -> bool:
         """Whether `draw` returns one column, shaped (rows, 1), for all replicates."""
         return False

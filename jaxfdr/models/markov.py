@@ -8,7 +8,7 @@ from jaxfdr import checks
 from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
 from jaxfdr.models.base import HEIGHTS, SIZES, Model
-from jaxfdr.models.priors import slab_marginal
+from jaxfdr.models.priors import NormalSlab, TwoPoint
 from jaxfdr.spec import real, whole
 
 
@@ -45,4 +45,6 @@ class MarkovMeans(Model):
         return jnp.where(on, self.height + self.spread * draws.normal(1), 0), state
 
     def marginal(self) -> tuple[np.ndarray, np.ndarray]:
-        return slab_marginal(self.n, self.prob, self.height, self.spread)
+        if self.spread == 0:
+            return TwoPoint(self.n, self.prob, self.height).marginal()
+        return NormalSlab(self.n, self.prob, self.height, self.spread, sigma=self.sigma).marginal()

@@ -1,13 +1,15 @@
 """Models whose means are drawn independently from a prior."""
 
 import dataclasses
+from abc import abstractmethod
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks
+from jaxfdr import checks, gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
 from jaxfdr.models.base import HEIGHTS, SIZES, Model, Signals
@@ -17,7 +19,20 @@ from jaxfdr.spec import checked, real, whole
 _MOST_ATOMS_COMPARED = 32
 
 
-class TwoPoint(Model):
+class IIDModel(Model):
+    """Independent means with one law. Defining `law` opens the exact engine."""
+
+    @abstractmethod
+    def law(self) -> tuple[Array, Array]:
+        """Atoms and their probabilities, as a function of the fields that JAX can trace."""
+
+    def marginal(self) -> tuple[np.ndarray, np.ndarray]:
+        with jax.enable_x64(True):
+            atoms, weights = jax.device_get(self.law())
+        return atoms, self.n * weights
+
+
+class TwoPoint(IIDModel):
     """Each mean is `height` with probability `prob`, and 0 otherwise."""
 
     n: int = whole(SIZES)
@@ -27,15 +42,15 @@ class TwoPoint(Model):
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         return jnp.where(draws.uniform() < self.prob, self.height, 0), state
 
-    def marginal(self) -> tuple[np.ndarray, np.ndarray]:
-        return slab_marginal(self.n, self.prob, self.height, 0)
+    def law(self) -> tuple[Array, Array]:
+        return jnp.array([0, self.height]), jnp.array([1 - self.prob, self.prob])
 
     def signals(self) -> Signals:
         source = Spikes(self.n, self.n, self.height, at="first", noise=self.noise, sigma=self.sigma)
         return Signals(source, self.n, self.prob)
 
 
-class Prior(Model):
+class Prior(IIDModel):
     """Each mean is `atoms[i]` with probability `weights[i]`."""
 
     n: int = whole(SIZES)
@@ -52,8 +67,8 @@ class Prior(Model):
         edges = jnp.cumsum(self.weights)
         return pick(jnp.asarray(self.atoms), edges / edges[-1], draws.uniform()), state
 
-    def marginal(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.atoms, self.n * self.weights / self.weights.sum()
+    def law(self) -> tuple[Array, Array]:
+        return jnp.asarray(self.atoms), jnp.asarray(self.weights / self.weights.sum())
 
     def signals(self) -> Signals:
         weights = np.where(self.atoms != 0, self.weights, 0)
@@ -61,7 +76,7 @@ class Prior(Model):
         return Signals(source, self.n, min(1.0, weights.sum() / self.weights.sum()))
 
 
-class NormalSlab(Model):
+class NormalSlab(IIDModel):
     """Each mean is drawn from N(height, spread²) with probability `prob`, and is 0 otherwise."""
 
     n: int = whole(SIZES)
@@ -72,22 +87,26 @@ class NormalSlab(Model):
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         return jnp.where(draws.uniform() < self.prob, self.height + self.spread * draws.normal(1), 0), state
 
-    def marginal(self) -> tuple[np.ndarray, np.ndarray]:
-        return slab_marginal(self.n, self.prob, self.height, self.spread)
+    def law(self) -> tuple[Array, Array]:
+        return _slab_law(self.prob, self.height, self.spread, self.sigma)
 
     def signals(self) -> Signals:
         return Signals(dataclasses.replace(self, prob=1.0), self.n, self.prob)
 
 
-def slab_marginal(n: int, prob: float, height: float, spread: float) -> tuple[np.ndarray, np.ndarray]:
-    """The marginal of zeros mixed with a normal slab, on a grid that resolves the slab and the noise."""
-    offsets, weights = np.zeros(1), np.ones(1)
-    if spread:
-        # Even steps in asinh(mean) are fine near 0, where a test's risk changes, and coarse far away.
-        even = np.linspace(np.arcsinh(height - 8.5 * spread), np.arcsinh(height + 8.5 * spread), 4000)
-        offsets = np.sinh(even) - height
-        weights = np.exp(-((offsets / spread) ** 2) / 2) * np.cosh(even)
-    return np.append(0, height + offsets), n * np.append(1 - prob, prob * weights / weights.sum())
+@jax.jit
+def _slab_law(prob: Array, height: Array, spread: Array, sigma: Array) -> tuple[Array, Array]:
+    """Gauss-Legendre nodes on panels no wider than the slab's spread, nor than sigma where tests decide.
+
+    Panels end at 0 and ±sigma, where the null hypothesis and the oracle have their kinks.
+    """
+    whole_sigmas = jnp.clip((sigma * jnp.arange(-45, 46) - height) / spread, -9, 9)
+    edges = jnp.sort(jnp.concatenate([jnp.arange(-9.0, 10), whole_sigmas]))
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+    widths = jnp.diff(edges)[:, None]
+    offsets = (edges[:-1, None] + widths * (nodes + 1) / 2).ravel()
+    masses = (widths * weights / 2).ravel() * gaussian.density(offsets)
+    return jnp.append(0, height + spread * offsets), jnp.append(1 - prob, prob * masses)
 
 
 def pick(values: Array, edges: Array, uniform: Array) -> Array:

@@ -31,7 +31,7 @@ class ModelRun(NamedTuple):
     def next_tile(self, model: Model, draws: Draws, length: Array) -> tuple[Tile, "ModelRun"]:
         """The tests of `draws`, in replicates that end after `length` tests."""
         noise, noise_state = model.noise.draw(draws.part(NOISE_PART), self.noise_state)
-        mean, mean_state = model.draw(draws.part(MEAN_PART), self.mean_state)
+        mean, mean_state = model.respond(draws.part(MEAN_PART), noise, self.mean_state)
         tile = make_tile(jnp.asarray(mean, jnp.float64) / model.sigma, noise, draws.positions < length)
         return tile, ModelRun(mean_state, noise_state)
 

@@ -12,7 +12,7 @@ from jaxfdr.draws import key_for
 from jaxfdr.errors import InputError
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
-from jaxfdr.runtime import core_count
+from jaxfdr.runtime import core_count, in_float64
 
 _SHEET_MEMORY = 4 << 30
 
@@ -37,8 +37,7 @@ def run_replicates(
 
     def run(first: int) -> Summary:
         size = min(plan.chunk_size, replicates - first)
-        # A new thread inherits neither setting.
-        with jax.enable_x64(True), jax.default_device(device):
+        with in_float64(device):
             arguments = key_for(seed, first), np.int64(first), np.int64(size)
             summary = jax.device_get(kernel(job, *arguments))
         if summary.underflowed:

@@ -130,7 +130,7 @@ class Setup:
 
 def known_outcomes(model: Model, procedures: Sequence[Procedure], scoring: Scoring) -> dict[str, Any]:
     """The expected outcomes that follow from the model alone, where the kernel does not count them."""
-    marginal, known = model.marginal(), {}
+    marginal, known = model.marginal() if model.fixed or scoring.oracle == "threshold" else None, {}
     if scoring.oracle == "threshold" and (marginal is None or isinstance(model.noise, StudentT)):
         raise InputError("The threshold oracle needs normal noise and a model with a known marginal.")
     if marginal is not None:

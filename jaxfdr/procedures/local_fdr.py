@@ -75,7 +75,7 @@ class LocalFDR(Battery):
     def _posterior(self, tests: Tests) -> Array:
         z = jnp.clip(tests.z, -1e10, 1e10)
 
-        def add_atom(sums: tuple[Array, Array], atom: tuple[Array, Array]) -> Any:
+        def add_atom(sums: tuple[Array, Array], atom: tuple[Array, ...]) -> Any:
             mean, weight = atom
             mirrored = -jnp.inf if self._knows_signs(tests) else -mean * z
             term = jnp.log(weight) - mean * mean / 2 + jnp.logaddexp(mean * z, mirrored)

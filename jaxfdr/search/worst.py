@@ -10,7 +10,7 @@ import numpy as np
 from jaxfdr import checks
 from jaxfdr.analytic.refine import refine
 from jaxfdr.analytic.stream_means import stream_risk
-from jaxfdr.analytic.wealth_grid import largest_cutoff, make_grid, reachable
+from jaxfdr.analytic.wealth_grid import make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.models.fixed import Means
 from jaxfdr.procedures.investing import AlphaInvesting
@@ -59,11 +59,7 @@ def worst_case(procedure: AlphaInvesting, n: float, *, seed: int = 0, progress: 
     size, seed = checks.whole("n", n, "[1, 1e5]"), checks.seed(seed)
     with jax.enable_x64(True), progress_bar("Searching", 1, progress) as report:
         leaves = with_array_leaves(procedure)
-        ends = reachable(leaves, size)
-        if math.isinf(largest_cutoff(leaves, ends)):
-            raise InputError(
-                "This rule's level can fall below 1e-300; use a smaller n, or one that keeps more wealth."
-            )
+        ends = wealth_range(leaves, size)
         means = MeanSearch(make_grid(leaves, ends, 128), size, seed).run(report).means
         settled = refine(
             lambda nodes: stream_risk(make_grid(leaves, ends, nodes), means),

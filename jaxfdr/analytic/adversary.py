@@ -1,0 +1,97 @@
+"""A checked contest between a rule and a rival, solved on ever finer grids."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfdr import checks, gaussian
+from jaxfdr.analytic.bellman import Contest, solve
+from jaxfdr.analytic.refine import Settled, refine
+from jaxfdr.analytic.wealth_grid import make_grid, wealth_range
+from jaxfdr.errors import InputError
+from jaxfdr.procedures.investing import AlphaInvesting
+from jaxfdr.procedures.selectors import SingleStepRule
+from jaxfdr.spec import with_array_leaves
+
+MEASURES = ("risk", "rejections")
+_MOST_STATE_STEPS = 110_000_000
+
+
+@jax.jit
+def _fixed_test(rule: SingleStepRule, n: Any) -> tuple[Any, Any]:
+    level = jax.numpy.minimum(rule.level(1.0, n), 1 - 2.0**-53)
+    return gaussian.cutoff(level, rule.sides), rule.shrinkage(jax.numpy.ones(()))
+
+
+class Adversary:
+    """Chooses each mean, knowing the outcomes so far. Use it with x64 on."""
+
+    def __init__(self, procedure: Any, n: Any, versus: Any = None, measure: str = "risk") -> None:
+        self.procedure = checks.instance("The procedure", procedure, AlphaInvesting, "an AlphaInvesting(...)")
+        kinds = AlphaInvesting, SingleStepRule, type(None)
+        self.versus = checks.instance("versus", versus, kinds, "an AlphaInvesting(...) or a single-step rule")
+        self.measure, self.two_rules = (
+            checks.choice("measure", measure, MEASURES),
+            isinstance(versus, AlphaInvesting),
+        )
+        self.n = checks.whole("n", n, "[1, 5000]" if self.two_rules else "[1, 1e5]")
+        if versus is not None and versus.sides != procedure.sides:
+            raise InputError("The two procedures must have the same number of sides.")
+        rules = with_array_leaves([procedure, versus][: 1 + self.two_rules])
+        self._ranges = [(rule, wealth_range(rule, self.n)) for rule in rules]
+        self._contests: dict[int, tuple[Contest, int]] = {}
+        sizes = (32, 64, 128, 256, 512, 1024, 2048, 4096)
+        self.sizes = [size for size in sizes if size ** len(rules) * max(self.n, 400) <= _MOST_STATE_STEPS]
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """The metrics that X and Y are."""
+        return f"{'oracle' if self.versus is None else 'versus'}_{self.measure}", self.measure
+
+    def contest(self, size: int) -> tuple[Contest, int]:
+        """The contest on `size` wealths, and a number of heights that is refined along with them."""
+        if size not in self._contests:
+            rule, *rivals = (make_grid(each, ends, size) for each, ends in self._ranges)
+            if self.versus is not None and not rivals:
+                rivals = [_fixed_test(with_array_leaves(self.versus), np.float64(self.n))]
+            contest = Contest(rule, rivals[0] if rivals else None, rule.sides, self.measure == "rejections")
+            spans = math.ceil((float(contest.highest_cutoff()) + 5) / 12)
+            self._contests[size] = contest, 16 * spans * (size.bit_length() - 2)
+        return self._contests[size]
+
+    def point(self, direction: Any, size: int) -> np.ndarray:
+        """The (X, Y) that goes furthest in `direction`."""
+        contest, heights = self.contest(size)
+        return np.asarray(solve(contest, np.asarray(direction, float), np.int64(self.n), heights, 0)[0])
+
+    def policy(self, direction: Any, size: int) -> np.ndarray:
+        """The mean that gets there, by test, rival's wealth and rule's wealth."""
+        contest, heights = self.contest(size)
+        return np.asarray(solve(contest, np.asarray(direction, float), np.int64(self.n), heights, self.n)[1])
+
+    def support(self, direction: Any, allowed: Callable[[np.ndarray], Any]) -> Settled:
+        """(a X + b Y, X, Y), refined until their errors are `allowed`."""
+
+        def evaluate(size: int) -> np.ndarray:
+            point = self.point(direction, size)
+            return np.array([point @ direction, *point])
+
+        return refine(evaluate, self.sizes, allowed)
+
+    def largest_ratio(self, tolerance: float) -> Settled:
+        """(largest (1 + Y) / (1 + X), X, Y), by Dinkelbach's iteration on each grid."""
+        ratio = 1.0
+
+        def evaluate(size: int) -> np.ndarray:
+            nonlocal ratio
+            for _ in range(30):
+                x, y = self.point((-ratio, 1.0), size)
+                previous, ratio = ratio, (1 + y) / (1 + x)
+                if abs(ratio - previous) < 0.01 * tolerance * ratio:
+                    break
+            return np.array([ratio, x, y])
+
+        return refine(evaluate, self.sizes, lambda values: [tolerance * values[0], np.inf, np.inf])
