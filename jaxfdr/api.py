@@ -12,6 +12,7 @@ from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.markov import MarkovMeans
 from jaxfdr.models.noise import AR1, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
 from jaxfdr.models.priors import IIDModel, NormalSlab, Prior, TwoPoint
+from jaxfdr.models.sets import Box, L0Ball, LpBall, WeakLpBall
 from jaxfdr.montecarlo.simulation import Simulation, simulate
 from jaxfdr.montecarlo.time_curves import Curves, curves
 from jaxfdr.procedures.adaptive import Storey, WeightedBH
@@ -30,7 +31,14 @@ from jaxfdr.procedures.batteries import (
     StepDown,
     Uncorrected,
 )
-from jaxfdr.procedures.investing import AlphaInvesting, AlphaInvesting2008, Geometric, SpendingRule, Universal
+from jaxfdr.procedures.investing import (
+    AlphaInvesting,
+    AlphaInvesting2008,
+    FreeForm,
+    Geometric,
+    SpendingRule,
+    Universal,
+)
 from jaxfdr.procedures.local_fdr import LocalFDR
 from jaxfdr.procedures.online import ADDIS, LOND, LORD, SAFFRON
 from jaxfdr.procedures.penalized import (
@@ -42,6 +50,8 @@ from jaxfdr.procedures.penalized import (
 )
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
 from jaxfdr.results import Result, Row
+from jaxfdr.search.favorable import LeastFavorable, least_favorable
+from jaxfdr.search.tuning import Tuning, tune
 from jaxfdr.search.worst import WorstCase, worst_case
 
 __all__ = [
@@ -61,6 +71,7 @@ __all__ = [
     "Battery",
     "BirgeMassart",
     "Bonferroni",
+    "Box",
     "Covariance",
     "Curves",
     "Decisions",
@@ -69,6 +80,7 @@ __all__ = [
     "Factor",
     "FeasibleSet",
     "FosterStine",
+    "FreeForm",
     "Geometric",
     "HardThreshold",
     "Hochberg",
@@ -76,8 +88,11 @@ __all__ = [
     "IIDModel",
     "Independent",
     "InputError",
+    "L0Ball",
+    "LeastFavorable",
     "LiveStream",
     "LocalFDR",
+    "LpBall",
     "MarkovMeans",
     "Means",
     "Model",
@@ -102,18 +117,22 @@ __all__ = [
     "StudentT",
     "Tests",
     "TibshiraniKnight",
+    "Tuning",
     "TwoPoint",
     "Uncorrected",
     "Universal",
+    "WeakLpBall",
     "WeightedBH",
     "WorstCase",
     "apply",
     "curves",
     "exact",
     "feasible_set",
+    "least_favorable",
     "pi0",
     "qvalues",
     "simulate",
     "support",
+    "tune",
     "worst_case",
 ]

@@ -1,5 +1,6 @@
 """Names the device in the log, and draws a progress bar on stderr for work that turns out to be long."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -13,13 +14,17 @@ QUIET_SECONDS = 1.0
 @contextmanager
 def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes each new amount of work. Only a terminal or notebook gets a bar."""
-    logging.getLogger("jaxfdr").info("%s on %s", label, describe_device())
+    # Not before the work is under way, so that an error about the input stands alone.
+    name_device = functools.cache(
+        lambda: logging.getLogger("jaxfdr").info("%s on %s", label, describe_device())
+    )
     start = time.monotonic()
     bar, done = None, 0.0
 
     def report(amount: float) -> None:
         nonlocal bar, done
         done += amount
+        name_device()
         if not enabled or time.monotonic() - start < QUIET_SECONDS:
             return
         if bar is None:
@@ -36,3 +41,4 @@ def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Callable[[
 
     with ExitStack() as stack:
         yield report
+    name_device()

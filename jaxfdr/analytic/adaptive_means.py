@@ -53,7 +53,8 @@ class AdaptiveMeans(Model):
         self._wealths = [np.asarray(grid.wealth) for grid in grids]
 
     @property
-    def _watched(self) -> list[AlphaInvesting]:
+    def watched(self) -> list[AlphaInvesting]:
+        """The rules whose wealths the process follows."""
         return [self.versus, self.against][-len(self._wealths) :]
 
     def table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -61,21 +62,25 @@ class AdaptiveMeans(Model):
         rival = np.abs(self._wealths[0] - self.versus.w0).argmin() if len(self._wealths) == 2 else 0
         return self._wealths[-1], self._means[:, rival]
 
+    def mean_at(self, test: Any, wealths: list[Any]) -> Any:
+        """The mean at the nodes nearest to the wealths of the `watched` rules."""
+        xp = jnp if checks.is_traced(wealths) else np
+        borders = [xp.sqrt(nodes[1:]) * xp.sqrt(nodes[:-1]) for nodes in self._wealths]
+        nearest = [0, *map(xp.searchsorted, borders, wealths)][-2:]
+        return xp.asarray(self._means)[xp.minimum(test, self.n - 1), *nearest]
+
     def init(self, draws: Draws) -> list[Array]:
-        return [jnp.full(draws.lanes, rule.init()) for rule in self._watched]
+        return [jnp.full(draws.lanes, rule.init()) for rule in self.watched]
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         raise TypeError("AdaptiveMeans responds to the noise, so it has no draw of its own.")
 
     def respond(self, draws: Draws, noise: Array, state: list[Array]) -> tuple[Array, list[Array]]:
-        borders = [jnp.sqrt(nodes[1:]) * jnp.sqrt(nodes[:-1]) for nodes in self._wealths]
-
         def step(wealths: list[Array], test: tuple[Array, Array]) -> tuple[list[Array], Array]:
-            nearest = [0, *map(jnp.searchsorted, borders, wealths)][-2:]
-            mean = jnp.asarray(self._means).at[test[0], *nearest].get(mode="clip")
+            mean = self.mean_at(test[0], wealths)
             pvalue = gaussian.fast_pvalue(mean + test[1], self.against.sides)
             return [
-                rule.step(wealth, pvalue)[0] for rule, wealth in zip(self._watched, wealths, strict=True)
+                rule.step(wealth, pvalue)[0] for rule, wealth in zip(self.watched, wealths, strict=True)
             ], mean
 
         state, means = draws.scan(step, state, (draws.positions[:, 0], noise))

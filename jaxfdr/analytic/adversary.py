@@ -21,7 +21,8 @@ _MOST_STATE_STEPS = 110_000_000
 
 
 @jax.jit
-def _fixed_test(rule: SingleStepRule, n: Any) -> tuple[Any, Any]:
+def fixed_test(rule: SingleStepRule, n: Any) -> tuple[Any, Any]:
+    """The cutoff and shrinkage of a single-step rule among n tests."""
     level = jax.numpy.minimum(rule.level(1.0, n), 1 - 2.0**-53)
     return gaussian.cutoff(level, rule.sides), rule.shrinkage(jax.numpy.ones(()))
 
@@ -41,7 +42,7 @@ class Adversary:
         if versus is not None and versus.sides != procedure.sides:
             raise InputError("The two procedures must have the same number of sides.")
         rules = with_array_leaves([procedure, versus][: 1 + self.two_rules])
-        self._ranges = [(rule, wealth_range(rule, self.n)) for rule in rules]
+        self.ranges = [(rule, wealth_range(rule, self.n)) for rule in rules]
         self._contests: dict[int, tuple[Contest, int]] = {}
         sizes = (32, 64, 128, 256, 512, 1024, 2048, 4096)
         self.sizes = [size for size in sizes if size ** len(rules) * max(self.n, 400) <= _MOST_STATE_STEPS]
@@ -54,9 +55,9 @@ class Adversary:
     def contest(self, size: int) -> tuple[Contest, int]:
         """The contest on `size` wealths, and a number of heights that is refined along with them."""
         if size not in self._contests:
-            rule, *rivals = (make_grid(each, ends, size) for each, ends in self._ranges)
+            rule, *rivals = (make_grid(each, ends, size) for each, ends in self.ranges)
             if self.versus is not None and not rivals:
-                rivals = [_fixed_test(with_array_leaves(self.versus), np.float64(self.n))]
+                rivals = [fixed_test(with_array_leaves(self.versus), np.float64(self.n))]
             contest = Contest(rule, rivals[0] if rivals else None, rule.sides, self.measure == "rejections")
             spans = math.ceil((float(contest.highest_cutoff()) + 5) / 12)
             self._contests[size] = contest, 16 * spans * (size.bit_length() - 2)
@@ -79,19 +80,29 @@ class Adversary:
             point = self.point(direction, size)
             return np.array([point @ direction, *point])
 
-        return refine(evaluate, self.sizes, allowed)
+        return self._refine(evaluate, allowed)
+
+    def ratio_on(self, size: int, guess: float, tolerance: float) -> np.ndarray:
+        """(largest (1 + Y) / (1 + X), X, Y) on one grid, by Dinkelbach's iteration."""
+        for _ in range(30):
+            x, y = self.point((-guess, 1.0), size)
+            previous, guess = guess, (1 + y) / (1 + x)
+            if abs(guess - previous) < tolerance * guess:
+                break
+        return np.array([guess, x, y])
 
     def largest_ratio(self, tolerance: float) -> Settled:
-        """(largest (1 + Y) / (1 + X), X, Y), by Dinkelbach's iteration on each grid."""
-        ratio = 1.0
+        """`ratio_on`, refined."""
+        found = [np.ones(3)]
 
         def evaluate(size: int) -> np.ndarray:
-            nonlocal ratio
-            for _ in range(30):
-                x, y = self.point((-ratio, 1.0), size)
-                previous, ratio = ratio, (1 + y) / (1 + x)
-                if abs(ratio - previous) < 0.01 * tolerance * ratio:
-                    break
-            return np.array([ratio, x, y])
+            found.append(self.ratio_on(size, found[-1][0], tolerance / 100))
+            return found[-1]
 
-        return refine(evaluate, self.sizes, lambda values: [tolerance * values[0], np.inf, np.inf])
+        return self._refine(evaluate, lambda values: [tolerance * values[0], np.inf, np.inf])
+
+    def _refine(self, evaluate: Callable[[int], np.ndarray], allowed: Callable[[np.ndarray], Any]) -> Settled:
+        # A maximum has kinks, around which three grids can agree better than they are right.
+        settled = refine(evaluate, self.sizes, allowed)
+        least = np.nan_to_num(np.asarray(allowed(settled.values)) / 5, posinf=0)
+        return settled._replace(errors=np.maximum(settled.errors, least))

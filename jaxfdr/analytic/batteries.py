@@ -57,6 +57,12 @@ def _ratio(part: Array, whole: Array) -> Array:
     return part / jnp.where(whole > 1e-140, whole, 1)
 
 
+def single_step_loss(groups: Groups, rule: CutoffRule) -> Array:
+    """The risk alone."""
+    rates = _rates(groups, rule, jnp.ones(1))
+    return groups.counts @ (rates.kept_loss + rates.missed_loss)[0]
+
+
 def single_step(groups: Groups, rule: CutoffRule) -> Totals:
     """Closed forms, for any number of groups."""
     rates, counts = Rates(*(field[0] for field in _rates(groups, rule, jnp.ones(1)))), groups.counts
@@ -72,7 +78,7 @@ def single_step(groups: Groups, rule: CutoffRule) -> Totals:
         -jnp.expm1(counts @ _log_complement(rates.false)),
     )
     return Totals(
-        counts @ (rates.kept_loss + rates.missed_loss),
+        single_step_loss(groups, rule),
         counts @ rates.power,
         counts @ rates.false,
         false_share,

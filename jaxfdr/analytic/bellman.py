@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -77,10 +78,12 @@ def _along(axis: int, totals: Array, *stencils: Stencil) -> list[Array]:
 
 
 def _best(gains: Array) -> tuple[Array, Array]:
-    """Max and argmax along axis 0. With the index in each float's lowest bits, one vectorised pass gives both."""
+    """Max and argmax along axis 0. With the index in each float's lowest bits, one pass gives both."""
     mask = (1 << _INDEX_BITS) - 1
     # The offset keeps a zero from turning into a subnormal number, which would be flushed.
-    tagged = (lax.bitcast_convert_type(gains + 1e-200, jnp.int64) & ~mask) | jnp.arange(len(gains))[:, None, None]
+    tagged = (lax.bitcast_convert_type(gains + 1e-200, jnp.int64) & ~mask) | jnp.arange(len(gains))[
+        :, None, None
+    ]
     floats = lax.bitcast_convert_type(tagged, jnp.float64).reshape(_GROUP, -1, *gains.shape[1:])
     best = functools.reduce(jnp.maximum, floats.max(0))
     return best, (lax.bitcast_convert_type(best, jnp.int64) & mask).astype(jnp.int32)
@@ -93,12 +96,34 @@ def _pick(table: Array, index: Array) -> Array:
     return table.ravel().at[flat.astype(jnp.uint32)].get(mode="promise_in_bounds")
 
 
-def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_steps: int) -> tuple[Array, Array]:
+def _one_test_more(terms: Any, neither: Array, rival_stake: Array | None, stake: Array) -> Array:
+    x, y, rival_power, power = terms
+    return (
+        neither
+        + jnp.stack([x, y])
+        + power * stake
+        + (0 if rival_stake is None else rival_power * rival_stake)
+    )
+
+
+def policy_totals(contest: Contest, policy: Array) -> Array:
+    """(X, Y) under a given mean for each test and state. It is differentiable in the contest."""
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step_back(totals: Array, means: Array) -> tuple[Array, None]:
+        return _one_test_more(contest.terms(means.astype(float)), *contest.branches(totals)), None
+
+    return contest.start(lax.scan(step_back, jnp.zeros((2, *contest.shape)), policy, reverse=True)[0])
+
+
+def _solve(
+    contest: Contest, direction: Array, n: Array, heights: int, kept_steps: int
+) -> tuple[Array, Array]:
     """(X, Y) under the best process, and its mean by test and state for the first `kept_steps` tests."""
     a, b = direction
     # The oracle's kink at 1 parts the means into two tables. Small ones and FAR are taken as they
     # stand. Among the rest, a parabola places the peak between the entries.
-    small = jnp.concatenate([jnp.linspace(0, 1 - 1e-9, 2 * _GROUP - 2), jnp.array([1, FAR])])
+    small = jnp.concatenate([jnp.linspace(0, 1 - 1e-9, _GROUP * (heights // 24) - 2), jnp.array([1, FAR])])
     large = jnp.linspace(1, contest.highest_cutoff() + 6, heights)
 
     def tabulate(means: Array) -> list[Array]:
@@ -109,10 +134,14 @@ def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_step
 
     def step_back(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         neither, rival_stake, stake = contest.branches(carry[0])
-        worth = [computed_once(a * each[0] + b * each[1]) for each in (stake, rival_stake) if each is not None]
+        worth = [
+            computed_once(a * each[0] + b * each[1]) for each in (stake, rival_stake) if each is not None
+        ]
 
         def gain(table: list[Array]) -> Array:
-            return functools.reduce(jnp.add, (table[2 * k] + table[2 * k + 1] * w for k, w in enumerate(worth)))
+            return functools.reduce(
+                jnp.add, (table[2 * k] + table[2 * k + 1] * w for k, w in enumerate(worth))
+            )
 
         (small_gain, small_index), (_, middle) = _best(gain(small_table)), _best(gain(large_table))
         middle = jnp.clip(middle, 1, heights - 2)
@@ -120,9 +149,10 @@ def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_step
         slope, bend = (right - left) / 2, 2 * centre - left - right
         offset = jnp.clip(slope / jnp.maximum(bend, 1e-300), -1, 1)
         peak_wins = centre + offset * (slope - offset * bend / 2) > small_gain
-        mean = computed_once(jnp.where(peak_wins, 1 + (middle + offset) * (large[1] - large[0]), small[small_index]))
-        x, y, rival_power, power = contest.terms(mean)
-        totals = neither + jnp.stack([x, y]) + power * stake + (0 if rival_stake is None else rival_power * rival_stake)
+        mean = computed_once(
+            jnp.where(peak_wins, 1 + (middle + offset) * (large[1] - large[0]), small[small_index])
+        )
+        totals = _one_test_more(contest.terms(mean), neither, rival_stake, stake)
         return totals, carry[1].at[n - 1 - done].set(mean.astype(jnp.float32)) if kept_steps else carry[1]
 
     start = jnp.zeros((2, *contest.shape)), jnp.zeros((kept_steps, *contest.shape), jnp.float32)
@@ -131,3 +161,18 @@ def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_step
 
 
 solve = tuned_jit(_solve, static=(3, 4))
+
+
+@jax.jit
+def two_point_totals(contest: Contest, height: Array, chances: Array, n: Array) -> Array:
+    """(X, Y) when each mean is `height` with each of these chances, and otherwise 0."""
+    null, spike = (contest.terms(jnp.full(contest.shape, mean)) for mean in (0.0, height))
+
+    def totals_for(chance: Array) -> Array:
+        terms = [(1 - chance) * low + chance * high for low, high in zip(null, spike, strict=True)]
+        start = jnp.zeros((2, *contest.shape))
+        return contest.start(
+            lax.fori_loop(0, n, lambda _, t: _one_test_more(terms, *contest.branches(t)), start)
+        )
+
+    return lax.map(totals_for, chances)

@@ -14,7 +14,7 @@ from jaxfdr import checks
 from jaxfdr.analytic.batteries import Sizes, Totals, chain_sizes, single_step, step_rule
 from jaxfdr.analytic.groups import Groups
 from jaxfdr.analytic.refine import Settled, error_note, refine
-from jaxfdr.analytic.streams import stream_totals
+from jaxfdr.analytic.streams import stream_loss, stream_totals
 from jaxfdr.analytic.wealth_grid import make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Outcome, Scoring
@@ -105,7 +105,9 @@ def _metrics(model: Model, procedure: Any, scoring: Scoring, ends: Any, sizes: A
     def value(metric: Any) -> Array:
         # An undefined power must not spoil the gradients of the other metrics.
         defined = metric.divisor(outcome) != 0
-        return jnp.where(defined, metric._replace(below=jnp.where(defined, metric.below, 1)).of(outcome), jnp.nan)
+        return jnp.where(
+            defined, metric._replace(below=jnp.where(defined, metric.below, 1)).of(outcome), jnp.nan
+        )
 
     return jnp.stack([value(metric) for metric in scoring.metrics(model.sigma).values()])
 
@@ -207,3 +209,32 @@ def exact(
             met &= settled.met
             report(1)
     return Result(tuple(rows), f"Exact; {error_note(met)}")
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _stream_risk(model: Model, procedure: AlphaInvesting, ends: Array, n: int, nodes: int) -> Array:
+    return stream_loss(make_grid(procedure, ends, nodes), _ordered_groups(model, n), n)
+
+
+def exact_risks(model: Model, procedures: Sequence[Procedure]) -> Settled | None:
+    """The risk of each procedure to a relative 1e-4, or None if one has no exact form within reach."""
+
+    def settle(procedure: Procedure) -> tuple[float, float, bool]:
+        if not isinstance(procedure, AlphaInvesting):
+            settled, index = _settle(model, procedure, Scoring(), 1e-4)[0], _NAMES.index("risk")
+            return settled.values[index], settled.errors[index], settled.met
+        _require_exact_form(model, procedure)
+        leaves = with_array_leaves((model, procedure))
+        ends = wealth_range(leaves[1], model.n)
+        settled = refine(
+            lambda nodes: _stream_risk(*leaves, ends, model.n, nodes),
+            GRID_SIZES[2:],
+            lambda risk: 1e-4 * risk,
+        )
+        return float(settled.values), float(settled.errors), settled.met
+
+    try:
+        values, errors, met = np.array([settle(each) for each in procedures]).T
+    except InputError:
+        return None
+    return Settled(values, errors, 0, bool(met.all()))

@@ -11,6 +11,7 @@ import numpy as np
 from jaxfdr import checks
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans, read_direction
 from jaxfdr.analytic.adversary import Adversary
+from jaxfdr.analytic.bellman import two_point_totals
 from jaxfdr.analytic.refine import Settled, error_note
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.investing import AlphaInvesting
@@ -57,6 +58,16 @@ class FeasibleSet(Result):
         """The process behind `boundary[index]`, as a model for `simulate`."""
         with jax.enable_x64(True):
             return process_for(self.adversary, self.directions[index], self.tolerance)[0]
+
+    def two_point_path(self, height: float, probabilities: Any = None) -> np.ndarray:
+        """The pairs that `TwoPoint` models of this height give, as their probability runs from 0 to 1."""
+        n = self.adversary.n
+        if probabilities is None:
+            probabilities = np.append(0, np.geomspace(0.01 / n, 1, 80))
+        chances = checks.vector("probabilities", probabilities, "[0, 1]")
+        with jax.enable_x64(True):
+            contest = self.adversary.contest(128)[0]
+            return np.asarray(two_point_totals(contest, checks.real("height", height, "[0, 50]"), chances, n))
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

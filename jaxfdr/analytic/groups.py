@@ -39,7 +39,11 @@ class Groups(NamedTuple):
             weights = jnp.ones_like(atoms)
         else:
             assert isinstance(model, Means)
-            counts, atoms, weights = jnp.ones(model.n), jnp.asarray(model.values)[:, None], jnp.ones((model.n, 1))
+            counts, atoms, weights = (
+                jnp.ones(model.n),
+                jnp.asarray(model.values)[:, None],
+                jnp.ones((model.n, 1)),
+            )
         return Groups(counts.astype(float), atoms / model.sigma, weights)
 
     def rates(self, cutoffs: Array, sides: int, shrink: Any = 0) -> Rates:

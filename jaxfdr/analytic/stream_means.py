@@ -56,19 +56,14 @@ def risks_after_change(grid: WealthGrid, means: Array, heights: Array) -> Array:
 
 
 @jax.jit
-def sweep(grid: WealthGrid, means: Array, free: Array, heights: Array, prices: Array) -> Array:
-    """Sets each free mean in turn to the height that adds the most risk, less its price."""
+def sweep(grid: WealthGrid, means: Array, heights: Array, prices: Array) -> Array:
+    """Sets each mean in turn to the height that adds the most risk, less its price."""
     terms = _test_terms(grid)
     _, stakes = risk_and_stakes(grid, means)
     powers, risks = testimator(heights, grid.cutoff[:, None], grid.sides)
 
-    def step(masses: Array, test: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        mean, stake, is_free = test
-
-        def best() -> Array:
-            return heights[jnp.argmax(masses @ risks + (masses * stake) @ powers - prices)]
-
-        mean = lax.cond(is_free, best, lambda: mean)
+    def step(masses: Array, stake: Array) -> tuple[Array, Array]:
+        mean = heights[jnp.argmax(masses @ risks + (masses * stake) @ powers - prices)]
         return grid.next_masses(masses, terms(mean)[0]), mean
 
-    return lax.scan(step, grid.first_masses(), (means, stakes, free))[1]
+    return lax.scan(step, grid.first_masses(), stakes)[1]

@@ -25,6 +25,11 @@ Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Eta = Annotated[float, Option(help="The constant in mfdr = E V / (eta + E R).")]
 Replicates = Annotated[float, Option(help="How many; 1e6 is fine.")]
 Oracle = Annotated[str, Option(help="ideal, count or threshold.")]
+Tolerance = Annotated[float, Option(help="The relative error to which a wealth grid is refined.")]
+Within = Annotated[str | None, Option(metavar="SET", help="Such as 'Box(2)' or 'LpBall(p=1, eta=0.05)'.")]
+Versus = Annotated[str | None, Option(metavar="PROCEDURE", help="A rival in the oracle's place.")]
+NoiseText = Annotated[str | None, Option("--noise", help="Such as 'Equicorrelated(rho=0.5)'.")]
+Objective = Annotated[str, Option(help="inflation or risk.")]
 Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to print the result.")]
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
 
@@ -76,11 +81,111 @@ def simulate(
 
 
 @app.command()
-def worst_case(
-    procedure: ProcedureText, n: Size, seed: Seed = 0, form: Form = Format.table, plot: Plot = None
+def exact(
+    model: ModelText,
+    procedures: ProcedureTexts,
+    tolerance: Tolerance = 1e-3,
+    eta: Eta = 1.0,
+    oracle: Annotated[str, Option(help="ideal or count.")] = "ideal",
+    form: Form = Format.table,
+    plot: Plot = None,
 ) -> None:
-    """Find the means under which a procedure does worst."""
-    emit(jf.worst_case(_read(procedure), n, seed=seed), form, plot)
+    """Compute error rates and risks without simulation."""
+    emit(
+        jf.exact(_read(model), list(map(_read, procedures)), tolerance=tolerance, eta=eta, oracle=oracle),
+        form,
+        plot,
+    )
+
+
+@app.command()
+def worst_case(
+    procedure: ProcedureText,
+    n: Size,
+    over: Annotated[str, Option(help="means, prior or adaptive.")] = "means",
+    within: Within = None,
+    objective: Objective = "inflation",
+    versus: Versus = None,
+    noise: NoiseText = None,
+    engine: Annotated[str, Option(help="auto, or simulation to switch exact risks off.")] = "auto",
+    starts: Annotated[int, Option(help="How many starts climb to the end.")] = 4,
+    seed: Seed = 0,
+    form: Form = Format.table,
+    plot: Plot = None,
+) -> None:
+    """Find the means, prior or process under which a procedure does worst."""
+    setting = {"within": _read(within), "versus": _read(versus), "noise": _read(noise)}
+    result = jf.worst_case(
+        _read(procedure),
+        n,
+        over=over,
+        objective=objective,
+        engine=engine,
+        starts=starts,
+        seed=seed,
+        **setting,
+    )
+    emit(result, form, plot)
+
+
+@app.command()
+def tune(
+    procedure: ProcedureText,
+    n: Size,
+    parameter: Annotated[
+        list[str] | None, Option(help="A parameter to tune, such as psi; repeatable.")
+    ] = None,
+    over: Annotated[str | None, Option(help="means, prior or adaptive.")] = None,
+    within: Within = None,
+    objective: Objective = "inflation",
+    versus: Versus = None,
+    noise: NoiseText = None,
+    seed: Seed = 0,
+    form: Form = Format.table,
+    plot: Plot = None,
+) -> None:
+    """Find the parameters that make a procedure's worst case least bad."""
+    setting = {"within": _read(within), "versus": _read(versus), "noise": _read(noise)}
+    emit(
+        jf.tune(_read(procedure), n, parameter, over=over, objective=objective, seed=seed, **setting),
+        form,
+        plot,
+    )
+
+
+@app.command()
+def feasible_set(
+    procedure: ProcedureText,
+    n: Size,
+    versus: Versus = None,
+    measure: Annotated[str, Option(help="risk or rejections.")] = "risk",
+    direction: Annotated[
+        tuple[float, float] | None, Option(metavar="A B", help="Only maximise A X + B Y.")
+    ] = None,
+    tolerance: Tolerance = 1e-3,
+    form: Form = Format.table,
+    plot: Plot = None,
+) -> None:
+    """Find every pair of risks that alpha-investing and a rival can have."""
+    setting = {"versus": _read(versus), "measure": measure, "tolerance": tolerance}
+    rule = _read(procedure)
+    emit(
+        jf.support(rule, n, direction, **setting) if direction else jf.feasible_set(rule, n, **setting),
+        form,
+        plot,
+    )
+
+
+@app.command()
+def least_favorable(
+    within: Within = None,
+    share: Annotated[float | None, Option(help="The share of non-zero means, in place of a set.")] = None,
+    n: Size = 1,
+    form: Form = Format.table,
+    plot: Plot = None,
+) -> None:
+    """Find the prior with the largest Bayes risk, and the minimax estimator."""
+    emit(jf.least_favorable(_read(within), share=share, n=n), form, plot)
 
 
 @app.command()

@@ -44,7 +44,9 @@ def read_table(path: Path, column: Any, z: bool) -> TextTable:
         records.pop(0)
     if records and len(names) > 1 and plain_name(records[-1][1][0]) in _SUMMARY_LABELS:
         line, (label, *_) = records[-1]
-        raise InputError(f"Line {line} is labelled {brief(label)}, so it may be a summary; delete or rename it.")
+        raise InputError(
+            f"Line {line} is labelled {brief(label)}, so it may be a summary; delete or rename it."
+        )
     if not records:
         raise InputError(f"{path} has no rows of data.")
     while (

@@ -35,6 +35,13 @@ class Noise(Spec):
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         """A tile of noise, shaped (rows, lanes), and the next state."""
 
+    def score(self, noise: Array) -> Array:
+        """Minus the gradient of the log density, for whole replicates shaped (n, lanes).
+
+        Searches use it for gradients, and take the noise to be symmetric about 0. NaN means unknown.
+        """
+        return jnp.full_like(noise, jnp.nan)
+
 
 class Independent(Noise):
     """Independent N(0, 1)."""
@@ -43,6 +50,9 @@ class Independent(Noise):
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         return draws.normal(), state
+
+    def score(self, noise: Array) -> Array:
+        return noise
 
 
 def _shared_normals(draws: Draws, count: int) -> Array:
@@ -74,6 +84,9 @@ class Equicorrelated(Noise):
     def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
         return _blend(jnp.sqrt(self.rho), state, draws.normal()), state
 
+    def score(self, noise: Array) -> Array:
+        return (noise - self.rho * noise.sum(0) / (1 + (len(noise) - 1) * self.rho)) / (1 - self.rho)
+
 
 class AR1(Noise):
     """N(0, 1), with correlation rho^d between tests that are d apart."""
@@ -88,6 +101,10 @@ class AR1(Noise):
             lambda last, fresh: (_blend(self.rho, last, fresh),) * 2, state, draws.normal()
         )
         return noise, state
+
+    def score(self, noise: Array) -> Array:
+        fresh = (noise[1:] - self.rho * noise[:-1]) / (1 - self.rho**2)
+        return jnp.vstack([noise[:1], fresh]).at[:-1].add(-self.rho * fresh)
 
 
 class Factor(Noise):
@@ -113,6 +130,13 @@ class Factor(Noise):
         explained = (jnp.take(self.loadings, draws.positions, axis=0, mode="clip") ** 2).sum(2)
         own = jnp.sqrt(jnp.maximum(1 - explained, 0)).astype(jnp.float32)
         return _mix(self.loadings, draws, state) + own * draws.normal(), state
+
+    def score(self, noise: Array) -> Array:
+        # Woodbury's identity keeps the cost linear in n.
+        own = 1 - jnp.sum(self.loadings**2, axis=1, keepdims=True)
+        scaled = self.loadings / own
+        inner = jnp.eye(scaled.shape[1]) + self.loadings.T @ scaled
+        return noise / own - scaled @ jnp.linalg.solve(inner, scaled.T @ noise)
 
 
 class Covariance(Noise):
@@ -150,6 +174,9 @@ class Covariance(Noise):
     def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
         return _mix(self._root, draws, state), state
 
+    def score(self, noise: Array) -> Array:
+        return jnp.linalg.solve(self.matrix, noise)
+
 
 class StudentT(Noise):
     """Independent t variables of scale 1. Procedures still read them as N(0, 1), so this tests robustness."""
@@ -163,3 +190,6 @@ class StudentT(Noise):
         first, second = draws.normal(0), draws.normal(1)
         stretch = jnp.maximum((first * first + second * second) / jnp.float32(self.df), 1e-20)
         return first * jnp.sqrt(jnp.expm1(stretch) / stretch), state
+
+    def score(self, noise: Array) -> Array:
+        return (self.df + 1) * noise / (self.df + noise * noise)

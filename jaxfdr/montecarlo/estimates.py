@@ -56,6 +56,14 @@ class Estimates(NamedTuple):
         reach = self._quantile * stderr if stderr else -math.log(_TAIL) * event
         return gap, stderr, gap - reach, gap + reach
 
+    def loss_ratio(self, procedure: int, baseline: int) -> Figure:
+        """The same for (1 + one procedure's risk) / (1 + another's)."""
+        above, gradient, _ = self._linearise(Metric("loss", above=1), procedure)
+        below, other_gradient, _ = self._linearise(Metric("loss", above=1), baseline)
+        ratio = above / below
+        stderr = self._stderr((gradient - ratio * other_gradient) / below, ratio)
+        return ratio, stderr, ratio - self._quantile * stderr, ratio + self._quantile * stderr
+
     @property
     def _quantile(self) -> float:
         return float(special.stdtrit(self.replicates - 1, 1 - _TAIL))

@@ -22,10 +22,11 @@ _CPU_CHUNK_TESTS, _ACCELERATOR_CHUNK_TESTS = 1 << 23, 1 << 31
 
 
 class Plan(NamedTuple):
-    """A job, the replicates in each chunk, and the job's procedures as indices into the caller's list."""
+    """A job, a chunk's replicates, a replicate's cost in tests, and the caller's index of each procedure."""
 
     job: Job
     chunk_size: int
+    tests: int
     order: list[int]
 
     @property
@@ -73,4 +74,4 @@ def make_plan(
     budget = _CPU_CHUNK_TESTS if device.platform == "cpu" else _ACCELERATOR_CHUNK_TESTS
     tests = max(stored, model.n if streams else 0, layout.rows) * (4 if streams or array_size else 1)
     chunk_size = max(layout.lanes, 1 << (budget // tests).bit_length())
-    return Plan(with_array_leaves(job), chunk_size, stream_order + battery_order)
+    return Plan(with_array_leaves(job), chunk_size, tests, stream_order + battery_order)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -46,6 +46,14 @@ class Simulation(Result):
         )
         return Result(rows, f"Paired differences. {self.note}")
 
+    def risk_ratio(self, procedure: Any, baseline: Any) -> Row:
+        """The inflation of `procedure` with `baseline` in the oracle's place."""
+        rows = [row for row in self.rows if row.metric == "inflation"]
+        above, below = (
+            procedure_index([row.procedure for row in rows], each) for each in (procedure, baseline)
+        )
+        return Row(*rows[above][:3], *self._estimates.loss_ratio(above, below))
+
     def to_dict(self) -> dict[str, Any]:
         settings = {"replicates": self.replicates, "seed": self.seed, "method": self.method}
         return super().to_dict() | settings | {"differences": self.differences().to_dict()["rows"]}
@@ -74,8 +82,7 @@ def simulate(
     with jax.enable_x64(True):
         setup = Setup.of(model, procedures, Scoring(eta, loss, oracle), method, quantiles, count)
         with progress_bar("Simulating", count, progress) as report:
-            summary = run_replicates(summarise_chunk, setup.plan, seed, count, current_device(), report)
-    return setup.result(summary, seed)
+            return setup.run(count, seed, report)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +106,11 @@ class Setup:
         plan = make_plan(model, procedures, scoring, method, replicates, current_device())
         plan = plan._replace(job=dataclasses.replace(plan.job, keeps_histogram=len(quantiles) > 0))
         return Setup(model, procedures, scoring, quantiles, plan, known_outcomes(model, procedures, scoring))
+
+    def run(self, replicates: int, seed: int, report: Callable[[float], None]) -> Simulation:
+        return self.result(
+            run_replicates(summarise_chunk, self.plan, seed, replicates, current_device(), report), seed
+        )
 
     def result(self, summary: Summary, seed: int) -> Simulation:
         estimates, metrics = self._estimates(summary.moments), self.scoring.metrics(self.model.sigma)

@@ -1,19 +1,124 @@
-"""The winner of a search."""
+"""The results of searches."""
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import special
 
-from jaxfdr.plots.style import new_figure, series
-from jaxfdr.results import Row
+from jaxfdr.analytic.adaptive_means import AdaptiveMeans
+from jaxfdr.data.live import LiveStream
+from jaxfdr.models.fixed import Spikes
+from jaxfdr.plots.style import line, new_figure, series
+
+if TYPE_CHECKING:
+    from jaxfdr.search.favorable import LeastFavorable
+    from jaxfdr.search.tuning import Tuning
+    from jaxfdr.search.worst import WorstCase
+
+_WIDE = (9.5, 3.8)
 
 
-def plot_worst_means(means: np.ndarray, figure_row: Row) -> Figure:
-    """Each non-zero mean against its position."""
-    title = f"{figure_row.procedure}\nWorst means found: {figure_row.metric} {figure_row.estimate:.4g}"
-    figure, (axes,) = new_figure(title)
-    support, colour = np.flatnonzero(means), series(0)["color"]
-    axes.vlines(support, 0, means[support], color=colour, linewidth=1)
-    axes.plot(support, means[support], "o", color=colour, markersize=4)
-    axes.plot([0, len(means) - 1], [0, 0], color=colour)
-    axes.set(xlabel="test, counted from 0", ylabel="mean")
+def _stems(axes: Any, x: np.ndarray, y: np.ndarray, base: float = 0) -> None:
+    colour = series(0)["color"]
+    axes.vlines(x, base, y, color=colour, linewidth=1)
+    axes.plot(x, y, "o", color=colour, markersize=3.5)
+
+
+def _prior(axes: Any, atoms: np.ndarray, weights: np.ndarray) -> None:
+    spans_decades = weights.min() < 0.01 * weights.max()
+    _stems(axes, atoms, weights, weights.min() / 10 if spans_decades else 0)
+    axes.set(xlabel="mean", ylabel="prior probability", yscale="log" if spans_decades else "linear")
+
+
+def _title(result: Any, what: str) -> str:
+    row = result.rows[0]
+    return f"{row.procedure}\n{what}: {row.metric} {row.estimate:.4g} ± {(row.high - row.low) / 2:.1g}"
+
+
+def plot_search(result: "WorstCase") -> Figure:
+    """The winner, and each start's best score by round."""
+    figure, (winner, progress) = new_figure(_title(result, "The worst found"), 1, 2, _WIDE)
+    model = result.model
+    if isinstance(model, Spikes):
+        winner.stairs(
+            [model.height, 0], [1, model.count + 1, model.n + 1], baseline=None, color=series(0)["color"]
+        )
+        winner.set(xscale="log", xlabel="tests, largest mean first", ylabel="mean")
+    elif hasattr(result, "atoms"):
+        _prior(winner, result.atoms, result.weights)
+    else:
+        _stems(winner, np.flatnonzero(result.means), result.means[result.means != 0])
+        winner.plot([0, model.n - 1], [0, 0], color=series(0)["color"])
+        winner.set(xlabel="test, counted from 0", ylabel="mean")
+    for index, history in enumerate(result.histories):
+        progress.plot(history, label=f"start {index + 1}", markersize=3, **series(index))
+    if result.upper_bound is not None:
+        progress.axhline(result.upper_bound, color="0.4", linewidth=1, label="upper bound")
+    progress.set(xlabel="round (the last is the gradient ascent)", ylabel=result.rows[0].metric)
+    progress.xaxis.get_major_locator().set_params(integer=True)
+    progress.legend(fontsize=8)
+    return figure
+
+
+def plot_process(result: "WorstCase", seed: int = 0) -> Figure:
+    """The worst mean by time and wealth, and one realisation of it."""
+    model = result.model
+    assert isinstance(model, AdaptiveMeans)
+    figure, (policy, path) = new_figure(_title(result, "The worst process"), 1, 2, _WIDE)
+    wealths, table = model.table()
+    stride = max(1, model.n // 1000)
+    top = max(table[table < 45].max(initial=1), 1)
+    image = policy.pcolormesh(
+        np.arange(0, model.n, stride),
+        wealths,
+        table[::stride].T,
+        cmap="Greys",
+        vmin=0,
+        vmax=1.3 * top,
+        rasterized=True,
+    )
+    figure.colorbar(image, ax=policy, label="worst mean")
+    streams, means, visited = (
+        [LiveStream(rule) for rule in model.watched],
+        np.zeros(model.n),
+        np.zeros(model.n),
+    )
+    for test, noise in enumerate(np.random.default_rng(seed).normal(size=model.n)):
+        means[test], visited[test] = (
+            model.mean_at(test, [stream.wealth for stream in streams]),
+            streams[-1].wealth,
+        )
+        z = means[test] + noise
+        for stream in streams:
+            stream.test(2 * special.ndtr(-abs(z)) if model.against.sides == 2 else special.ndtr(-z))
+    policy.plot(visited, color=series(1)["color"], linewidth=1.2, label="wealth in one realisation")
+    policy.set(xlabel="test", ylabel="wealth", yscale="log")
+    policy.legend(fontsize=8, loc="upper right")
+    _stems(path, np.flatnonzero(means), means[means != 0])
+    path.plot([0, model.n - 1], [0, 0], color=series(0)["color"])
+    path.set(xlabel="test", ylabel="mean in that realisation")
+    return figure
+
+
+def plot_least_favorable(result: "LeastFavorable") -> Figure:
+    """The prior, and the minimax estimator."""
+    row = result.rows[0]
+    figure, (prior, rule) = new_figure(
+        f"{row.model}\nMinimax risk {row.estimate:.6g}, gap {result.gap:.1g}", 1, 2, _WIDE
+    )
+    _prior(prior, result.atoms, result.weights)
+    y = np.linspace(-1, 1, 400) * min(result.atoms.max() + 3, 10)
+    rule.plot(y, result.estimator(y), label="minimax estimate", **line(0))
+    rule.plot(y, y, label="y", linewidth=1, **line(1))
+    rule.set(xlabel="y", ylabel="estimate")
+    rule.legend(fontsize=8)
+    return figure
+
+
+def plot_tuning(result: "Tuning") -> Figure:
+    """The worst case of each iterate."""
+    figure, (axes,) = new_figure(_title(result, "Tuned worst case"))
+    axes.plot(result.history, markersize=2, **series(0))
+    axes.set(xlabel="iteration", ylabel=f"worst {result.rows[0].metric}")
     return figure

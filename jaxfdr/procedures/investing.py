@@ -4,14 +4,18 @@ import math
 from abc import abstractmethod
 from typing import Any
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import logit
 
 from jaxfdr import checks
 from jaxfdr.errors import InputError
 from jaxfdr.gaussian import SMALLEST_LEVEL, polynomial_fit
 from jaxfdr.procedures.base import RATES, Stream
+from jaxfdr.runtime import constant
 from jaxfdr.spec import Spec, checked, real
 
 # log1p(x) / x on [0, 1] to float64 accuracy. XLA's own float64 log1p is scalar on a CPU, and 5 times slower.
@@ -44,6 +48,34 @@ class Geometric(SpendingRule):
 
     def spend(self, wealth: Array) -> Array:
         return self.psi * wealth
+
+
+class FreeForm(SpendingRule):
+    """Bets about `shares[i]` of a wealth near `wealths[i]`, for `tune` to shape.
+
+    The logit of the share is the mean of those logits, with Gaussian weights in log wealth whose
+    standard deviation is 0.6 of the mean spacing. That is smooth, and constant far from the wealths.
+    """
+
+    wealths: np.ndarray = checked(checks.vector, "(0, 1e9]", default=tuple(2.0 ** np.arange(-5, 8)))
+    shares: Any = eqx.field(default=0.001)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        shares = np.full(len(self.wealths), self.shares) if np.ndim(self.shares) == 0 else self.shares
+        self.shares = checks.vector("FreeForm's shares", shares, RATES)
+        if (
+            len(self.shares) != len(self.wealths)
+            or len(self.shares) < 2
+            or np.any(np.diff(self.wealths) <= 0)
+        ):
+            raise InputError("FreeForm needs two or more rising wealths, and a share for each.")
+
+    def spend(self, wealth: Array) -> Array:
+        knots, logits = jnp.log(constant(self.wealths)), logit(constant(self.shares))
+        width = 0.6 * (knots[-1] - knots[0]) / (len(knots) - 1)
+        where = jnp.log(jnp.maximum(wealth, SMALLEST_LEVEL))[..., None]
+        return wealth * jax.nn.sigmoid(jax.nn.softmax(-(((where - knots) / width) ** 2) / 2) @ logits)
 
 
 class AlphaInvesting(Stream):

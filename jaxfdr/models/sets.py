@@ -1,0 +1,97 @@
+"""Sets of mean vectors, and of priors, within which a search stays.
+
+Both are written as `counts[i]` tests with mean `heights[i]`. A prior has n times its weights as counts.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxfdr.spec import Spec, real, whole
+
+
+class Constraint(Spec):
+    """No constraint at all. Subclasses work on NumPy and JAX arrays alike."""
+
+    def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
+        """A nearby member of the set, for heights that are not negative."""
+        return heights, counts
+
+    def most_spikes(self, n: int) -> int:
+        """How many means may be non-zero."""
+        return n
+
+    def tallest(self, n: int) -> float:
+        """The largest mean of any vector in the set."""
+        return math.inf
+
+    def cost(self, heights: np.ndarray) -> np.ndarray:
+        """What each mean uses of `budget`."""
+        return np.zeros_like(heights)
+
+    def budget(self, n: int) -> float:
+        """A bound on the mean cost of a test."""
+        return math.inf
+
+
+class Box(Constraint):
+    """Every |mean| is at most `bound`."""
+
+    bound: float = real("(0, 1e9]")
+
+    def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
+        return heights.clip(max=self.bound), counts
+
+    def tallest(self, n: int) -> float:
+        return self.bound
+
+
+class L0Ball(Constraint):
+    """At most `count` means are non-zero. For a prior, that holds in expectation."""
+
+    count: int = whole("[1, 1e15]")
+
+    def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
+        return heights, counts / (counts.sum() / self.count).clip(min=1)
+
+    def most_spikes(self, n: int) -> int:
+        return min(n, self.count)
+
+    def cost(self, heights: np.ndarray) -> np.ndarray:
+        return (heights != 0).astype(float)
+
+    def budget(self, n: int) -> float:
+        return self.count / n
+
+
+class _PowerBall(Constraint):
+    p: float = real("[0.01, 100]")
+    eta: float = real("(0, 1e6]")
+
+    def tallest(self, n: int) -> float:
+        return self.eta * math.exp(min(math.log(n) / self.p, 700))
+
+    def cost(self, heights: np.ndarray) -> np.ndarray:
+        return heights**self.p
+
+
+class LpBall(_PowerBall):
+    """Σ |mean|^p is at most n eta^p."""
+
+    def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
+        # The floor keeps the slope of the power finite at 0.
+        used = counts @ (heights.clip(min=1e-100) / self.eta) ** self.p / n
+        return heights * used.clip(min=1) ** (-1 / self.p), counts
+
+    def budget(self, n: int) -> float:
+        return self.eta**self.p
+
+
+class WeakLpBall(_PowerBall):
+    """The k-th largest |mean| is at most eta (n / k)^(1/p)."""
+
+    def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
+        xp, order = heights.__array_namespace__(), (-heights).argsort(stable=True)
+        ranks = counts[order].cumsum()[order.argsort()].clip(min=1e-100)
+        return xp.minimum(heights, self.eta * xp.exp((xp.log(n / ranks) / self.p).clip(max=700))), counts

@@ -1,0 +1,69 @@
+"""Unbiased gradients of a simulated risk.
+
+`jax.grad` through a threshold misses the jumps. Held at fixed y, though, the loss is smooth in the
+means, and the jumps come in through the density of y:
+
+    d risk / d mean_i = E[loss × score_i(noise) - 2 (estimate_i - mean_i)].
+
+Each replicate is run again with its noise negated. That flips the score, and leaves most of the loss
+as it was, so most of the variance cancels.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfdr import gaussian
+from jaxfdr.draws import ROW_MULTIPLE, Draws
+from jaxfdr.models.noise import Noise
+from jaxfdr.models.priors import pick
+from jaxfdr.procedures.base import Procedure, Tests
+from jaxfdr.procedures.decide import rejections
+
+
+def whole_batteries(key: Array, first: Array, lanes: int, n: int) -> Draws:
+    """One tile that holds all n tests of `lanes` replicates."""
+    replicates = (first + jnp.arange(lanes)).astype(jnp.uint32)
+    return Draws(key, replicates, jnp.int64(0), ROW_MULTIPLE * math.ceil(n / ROW_MULTIPLE))
+
+
+def losses_and_slopes(procedure: Procedure, noise: Noise, means: Array, draws: Draws) -> tuple[Array, Array]:
+    """For means shaped (n, lanes or 1): each replicate's loss, and its estimate of the risk's gradient."""
+    errors = noise.draw(draws, noise.init(draws))[0][: len(means)]
+
+    def estimation_error(mean: Array, error: Array) -> Array:
+        z = mean + error
+        rejected = rejections(
+            procedure, Tests(gaussian.fast_pvalue(z.astype(jnp.float32), procedure.sides), z)
+        )
+        return jnp.where(rejected, error - procedure.shrinkage(z), -mean)
+
+    both = jax.vmap(estimation_error, in_axes=1, out_axes=1)(
+        jnp.tile(jnp.broadcast_to(means, errors.shape), 2), jnp.hstack([errors, -errors]).astype(float)
+    ).reshape(len(means), 2, -1)
+    plus, minus = (both * both).sum(0)
+    return (plus + minus) / 2, noise.score(errors.astype(float)) * (plus - minus) / 2 - both.sum(1)
+
+
+def _with_slope(value: Array, slopes: Array, inputs: Array) -> Array:
+    return value + jnp.vdot(slopes, inputs - lax.stop_gradient(inputs))
+
+
+def risk_of_means(procedure: Procedure, noise: Noise, means: Array, draws: Draws) -> Array:
+    """A simulated risk whose `jax.grad` in `means` is unbiased."""
+    losses, slopes = losses_and_slopes(procedure, noise, lax.stop_gradient(means)[:, None], draws)
+    return _with_slope(losses.mean(), slopes.mean(1), means)
+
+
+def risk_of_prior(
+    procedure: Procedure, noise: Noise, n: int, atoms: Array, weights: Array, draws: Draws
+) -> Array:
+    """The same in the atoms and weights of a prior."""
+    labels = pick(jnp.arange(len(atoms)), lax.stop_gradient(jnp.cumsum(weights)), draws.part(1).uniform()[:n])
+    losses, slopes = losses_and_slopes(procedure, noise, lax.stop_gradient(atoms)[labels], draws)
+    # Each loss is compared with the mean of the others, which its own labels cannot affect.
+    surprises = (losses - losses.mean()) / (draws.lanes - 1)
+    risk = _with_slope(losses.mean(), slopes / draws.lanes, atoms[labels])
+    return _with_slope(risk, surprises, jnp.log(weights.clip(min=1e-300))[labels].sum(0))

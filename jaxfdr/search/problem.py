@@ -1,0 +1,125 @@
+"""What a search is asked, and the candidates that it tries."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfdr import checks
+from jaxfdr.errors import InputError
+from jaxfdr.models.base import SIZES, Model
+from jaxfdr.models.fixed import Means, Spikes
+from jaxfdr.models.noise import Independent, Noise
+from jaxfdr.models.priors import Prior
+from jaxfdr.models.sets import Constraint
+from jaxfdr.procedures.base import Procedure, Thresholding, require_procedure
+
+ATOMS = 3
+LONGEST_VECTOR = 100_000
+
+
+class Candidate(NamedTuple):
+    """Spikes at `positions`, with a count of 1 each; or the non-zero atoms of a prior, with no positions."""
+
+    heights: np.ndarray
+    counts: np.ndarray
+    positions: np.ndarray | None
+
+    @staticmethod
+    def of_means(means: np.ndarray) -> "Candidate":
+        positions = np.flatnonzero(means)
+        return Candidate(means[positions], np.ones(len(positions)), positions)
+
+    def means(self, n: int) -> np.ndarray:
+        means = np.zeros(n)
+        means[self.positions] = self.heights
+        return means
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """Maximise the risk of `procedure`, or (1 + risk) / (1 + the risk of `versus` or of the oracle)."""
+
+    procedure: Procedure
+    n: int
+    over: str
+    within: Constraint
+    objective: str
+    versus: Procedure | None
+    noise: Noise
+    engine: str
+
+    @staticmethod
+    def checked(
+        procedure: Any, n: Any, over: str, within: Any, objective: str, versus: Any, noise: Any, engine: str
+    ) -> "Problem":
+        problem = Problem(
+            require_procedure(procedure),
+            checks.whole("n", n, SIZES),
+            checks.choice("over", over, ("means", "prior", "adaptive")),
+            Constraint()
+            if within is None
+            else checks.instance("within", within, Constraint, "a set such as Box(2)"),
+            checks.choice("objective", objective, ("inflation", "risk")),
+            versus if versus is None else require_procedure(versus),
+            Independent()
+            if noise is None
+            else checks.instance("noise", noise, Noise, "one such as AR1(0.5)"),
+            checks.choice("engine", engine, ("auto", "simulation")),
+        )
+        if versus is not None and objective == "risk":
+            raise InputError(
+                "versus takes the oracle's place in the inflation, so it cannot go with objective risk."
+            )
+        if over == "adaptive" and (
+            within is not None or engine != "auto" or type(problem.noise) is not Independent
+        ):
+            raise InputError("An adaptive worst case is exact, with independent noise and no set.")
+        if problem.n > LONGEST_VECTOR and not problem.orderless:
+            raise InputError(f"Where the order of tests matters, n can be at most {LONGEST_VECTOR:,}.")
+        return problem
+
+    @cached_property
+    def procedures(self) -> list[Procedure]:
+        return [self.procedure] if self.versus is None else [self.procedure, self.versus]
+
+    @cached_property
+    def orderless(self) -> bool:
+        return self.noise.exchangeable and all(isinstance(each, Thresholding) for each in self.procedures)
+
+    @property
+    def most_spikes(self) -> int:
+        return self.within.most_spikes(self.n)
+
+    def value(self, risks: Any, heights: Any, counts: Any) -> Any:
+        """The objective, from the risk of each of `procedures`."""
+        if self.objective == "risk":
+            return risks[0]
+        return (1 + risks[0]) / (1 + (counts @ (heights**2).clip(max=1) if self.versus is None else risks[1]))
+
+    def shrunk(self, heights: Any, counts: Any) -> tuple[Any, Any]:
+        """A member of the set, in NumPy or JAX."""
+        return self.within.shrink(abs(heights), counts / (counts.sum() / self.n).clip(min=1), self.n)
+
+    def feasible(self, candidate: Candidate) -> Candidate:
+        """The candidate moved into the set, in a standard form."""
+        heights, counts, positions = candidate
+        if positions is None:
+            return Candidate(*self.shrunk(heights, counts), None)
+        positions, first = np.unique(positions.clip(0, self.n - 1), return_index=True)
+        tallest = np.sort(np.argsort(-heights[first], kind="stable")[: min(self.most_spikes, LONGEST_VECTOR)])
+        kept = tallest[heights[first][tallest] > 0]
+        heights, counts = self.shrunk(heights[first][kept], np.ones(len(kept)))
+        if self.n > LONGEST_VECTOR and len(kept):  # too long to spell out, so the spikes must be equal
+            heights = np.full_like(heights, heights.min())
+        return Candidate(heights, counts, np.arange(len(kept)) if self.orderless else positions[kept])
+
+    def model(self, candidate: Candidate) -> Model:
+        heights, counts, positions = candidate
+        if positions is None:
+            weights = np.append(max(0, 1 - counts.sum() / self.n), counts / self.n).clip(max=1)
+            return Prior(self.n, np.append(0, heights), weights, noise=self.noise)
+        if self.orderless and len(np.unique(heights)) <= 1:
+            return Spikes(self.n, len(heights), heights.max(initial=0), noise=self.noise)
+        return Means(candidate.means(self.n), noise=self.noise)

@@ -1,0 +1,194 @@
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import stats
+
+import jaxfdr as jf
+from jaxfdr.draws import key_for
+from jaxfdr.montecarlo import gradients
+from jaxfdr.text import parse
+from tests.helpers import REFERENCE, UNIVERSAL, assert_near
+
+
+def search_for(record, **options):
+    objective = "risk" if "risk" in record else "inflation"
+    within = parse(record.get("within", "None"))
+    return jf.worst_case(
+        parse(record["procedure"]), record["n"], within=within, objective=objective, **options
+    ), record[objective]
+
+
+@pytest.mark.accuracy
+@pytest.mark.parametrize("record", REFERENCE["best_known"], ids=lambda r: f"{r['procedure']} {r['n']}")
+def test_the_records_are_met_and_simulation_confirms_them(record):
+    result, best = search_for(record)
+    assert result.value >= best * (1 - 1e-6)
+    assert result.value <= (result.upper_bound or np.inf)
+    assert_near(
+        jf.simulate(result.model, parse(record["procedure"]), 100_000).get(result.rows[0].metric),
+        result.value,
+    )
+    assert "lower bound" in repr(result) and len(result.means) == record["n"]
+    assert len(result.plot().axes) == 2
+
+
+@pytest.mark.parametrize("record", REFERENCE["best_known"][::2], ids=lambda record: record["procedure"])
+def test_simulation_alone_comes_close(record):
+    result, best = search_for(record, engine="simulation", starts=2)
+    assert result.value >= 0.98 * best and result.rows[0].stderr > 0
+
+
+@pytest.mark.parametrize("procedure", [jf.BH(0.2), UNIVERSAL], ids=repr)
+def test_simulated_gradients_are_unbiased(x64, procedure):
+    means, draws = 3.0 * (np.arange(30) % 10 == 7), gradients.whole_batteries(key_for(0, 0), 0, 40_000, 30)
+    slopes = jax.jit(gradients.losses_and_slopes)(procedure, jf.Independent(), means[:, None], draws)[1][
+        7::10
+    ]
+    exact = jax.grad(lambda values: jf.exact(jf.Means(values), procedure).get("risk").estimate)(means)[7::10]
+    assert np.all(abs(slopes.mean(1) - exact) < 4 * stats.sem(slopes, axis=1))
+
+    def simulated(x, batch):
+        draws = gradients.whole_batteries(jnp.asarray(key_for(0, 0)), 1000 * batch, 1000, 30)
+        return gradients.risk_of_prior(
+            procedure, jf.Independent(), 30, jnp.array([0, x[1]]), jnp.array([1 - x[0], x[0]]), draws
+        )
+
+    point = jnp.array([0.1, 3.0])
+    batches = jax.lax.map(lambda batch: jax.grad(simulated)(point, batch), jnp.arange(50))
+    exact = jax.grad(lambda x: jf.exact(jf.TwoPoint(30, x[0], x[1]), procedure).get("risk").estimate)(point)
+    assert np.all(abs(batches.mean(0) - exact) < 4 * stats.sem(batches))
+
+
+def test_each_noise_knows_its_score(x64):
+    x, lags = np.random.default_rng(0).normal(size=(5, 2)), abs(np.arange(5)[:, None] - np.arange(5))
+    loadings = np.linspace(-0.8, 0.6, 5)
+    factor = np.where(lags, np.outer(loadings, loadings), 1)
+    for noise, covariance in (
+        (jf.Equicorrelated(0.4), np.where(lags, 0.4, 1)),
+        (jf.AR1(0.6), 0.6**lags),
+        (jf.Factor(loadings), factor),
+        (jf.Covariance(factor), factor),
+    ):
+        np.testing.assert_allclose(noise.score(jnp.asarray(x)), np.linalg.solve(covariance, x))
+    np.testing.assert_allclose(
+        jf.StudentT(4).score(x), (stats.t.logpdf(x - 1e-6, 4) - stats.t.logpdf(x + 1e-6, 4)) / 2e-6, atol=1e-7
+    )
+
+
+class Screened(jf.Battery):
+    """Rejects the p-values that are far below the mean p-value."""
+
+    def reject(self, tests):
+        return tests.pvalues <= tests.pvalues.mean() / 50
+
+
+@pytest.mark.parametrize(
+    ("procedure", "noise"),
+    [(jf.Storey(0.1), None), (jf.LORD(0.1), None), (jf.BH(0.1), jf.Equicorrelated(0.5)), (Screened(), None)],
+    ids=repr,
+)
+def test_no_equal_spikes_are_worse(procedure, noise):
+    found = jf.worst_case(procedure, 40, noise=noise, starts=2).rows[0]
+    for count in (1, 2, 4, 10, 40):
+        for height in np.arange(2, 5.1, 0.5):
+            model = jf.Spikes(40, count, height, noise=noise or jf.Independent())
+            scanned = jf.simulate(model, procedure, 4000).get("inflation")
+            assert scanned.estimate < found.estimate + 4 * np.hypot(found.stderr, scanned.stderr)
+
+
+@pytest.mark.parametrize("over", ["means", "prior"])
+@pytest.mark.parametrize(
+    "within", [jf.Box(1.5), jf.L0Ball(3), jf.LpBall(1, 0.2), jf.WeakLpBall(1, 0.1)], ids=repr
+)
+def test_the_winner_is_in_its_set(within, over):
+    procedure = UNIVERSAL if over == "means" else jf.HardThreshold(2)
+    result = jf.worst_case(procedure, 30, over=over, within=within, objective="risk", starts=1)
+    heights, counts = (result.means, np.ones(30)) if over == "means" else (result.atoms, 30 * result.weights)
+    ranks = np.array([counts[heights >= height].sum() for height in heights])
+    used = {
+        "Box": heights.max() / 1.5,
+        "L0Ball": counts[heights > 0].sum() / 3,
+        "LpBall": counts @ heights / 6,
+        "WeakLpBall": (heights * ranks).max() / 3,
+    }
+    assert 0.99 < used[type(within).__name__] <= 1 + 1e-9
+    assert result.value <= result.upper_bound
+    if over == "prior" and not isinstance(within, jf.WeakLpBall):
+        assert result.value == pytest.approx(result.upper_bound, rel=1e-3)
+
+
+def test_against_a_second_procedure_with_another_optimiser():
+    result = jf.worst_case(jf.Bonferroni(), 50, versus=jf.BH(0.1), starts=1, optimizer=optax.sgd(0.01))
+    simulated = jf.simulate(result.model, [jf.Bonferroni(), jf.BH(0.1)], 50_000, seed=1)
+    assert_near(simulated.risk_ratio(0, 1), result.value, result.rows[0].stderr)
+    assert result.value > 2
+
+
+@pytest.mark.parametrize(
+    ("bound", "risk"), [(1, 0.4495995), (1.6, 0.5768462), (2, 0.6448009), (4, 0.8150888)]
+)
+def test_bounded_minimax_risk(bound, risk):
+    result = jf.least_favorable(jf.Box(bound))
+    assert result.get("risk").estimate == pytest.approx(risk, abs=1e-6) and result.gap < 1e-5
+    at_edge = stats.norm.expect(lambda z: (result.estimator(bound + z) - bound) ** 2)
+    assert at_edge == pytest.approx(risk, abs=1e-5)
+    if bound == 4:
+        np.testing.assert_allclose(result.atoms[3:], [0.5985, 2.1264, 4], atol=1e-3)
+        np.testing.assert_allclose(2 * result.weights[3:], [0.3670, 0.3994, 0.2336], atol=5e-4)
+        assert len(result.plot().axes) == 2
+
+
+def test_a_second_moment_bound_gives_the_normal_prior():
+    row = jf.least_favorable(jf.LpBall(2, 0.5)).get("risk")
+    assert row.low <= 0.25 / 1.25 <= row.high < row.low + 1e-4
+
+
+def test_sparse_priors(cli):
+    document = json.loads(
+        cli("least-favorable", "--within", "L0Ball(1)", "--n", "1e9", "--format", "json")[1]
+    )
+    risk, asymptotic = (row["estimate"] for row in document["rows"])
+    assert asymptotic == pytest.approx(2 * np.log(1e9)) and risk < asymptotic
+    assert document["gap"] < 1e-3 * risk
+    assert np.array(document["weights"]) @ (np.array(document["atoms"]) != 0) <= 1e-9 * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("kind", "risks"),
+    [(jf.SoftThreshold, (0.0612, 0.2039, 0.3288)), (jf.HardThreshold, (0.0729, 0.2676, 0.4497))],
+)
+def test_minimax_thresholds(kind, risks):
+    for count, risk in zip((1, 5, 10), risks, strict=True):
+        result = jf.tune(kind(1), 100, within=jf.L0Ball(count), objective="risk")
+        assert result.get("risk").estimate / 100 == pytest.approx(risk, abs=1e-4)
+
+
+def test_a_free_form_rule_beats_the_best_geometric_one():
+    geometric = jf.tune(jf.AlphaInvesting(jf.Geometric(0.05), 0.5, 0.5), 100)
+    for factor in (0.9, 1.1):
+        nearby = jf.AlphaInvesting(jf.Geometric(geometric.procedure.rule.psi * factor), 0.5, 0.5)
+        assert jf.worst_case(nearby, 100, over="adaptive").value > geometric.worst.value
+    free = jf.tune(jf.AlphaInvesting(jf.FreeForm(), 0.5, 0.5), 100)
+    assert free.get("inflation").high < geometric.get("inflation").low
+    assert repr(parse(repr(free.procedure))) == repr(free.procedure)
+    assert free.plot().axes[0].get_xlabel() == "iteration"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["worst-case", "BH", "--n", 10, "--over", "adaptive"], "AlphaInvesting"),
+        (["worst-case", "BH", "--n", 10, "--over", "priors"], "did you mean prior?"),
+        (["worst-case", "LORD", "--n", 1e9], "at most"),
+        (["worst-case", "BH", "--n", 10, "--within", "BH"], "within must be"),
+        (["tune", "BH", "--n", 10, "--parameter", "psi"], "Unknown parameter"),
+        (["least-favorable"], "either a set or a share"),
+    ],
+)
+def test_bad_searches_get_one_sentence(cli, arguments, cause):
+    code, out, err = cli(*arguments)
+    assert (code, out, err.count("\n")) == (2, "", 1) and cause in err

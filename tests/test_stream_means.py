@@ -1,0 +1,26 @@
+import jax
+import numpy as np
+
+from jaxfdr.analytic.stream_means import risks_after_change, stream_risk
+from jaxfdr.analytic.wealth_grid import make_grid, reachable
+from tests.helpers import UNIVERSAL
+
+MEANS = np.array([0, 2.5, 0, -1, 3.5, 0.3])
+
+
+def grid_for(procedure, n, size=256):
+    return make_grid(procedure, reachable(procedure, n), size)
+
+
+def test_gradient_and_single_changes_match_direct_evaluation(x64):
+    grid, step = grid_for(UNIVERSAL, 6), 1e-5 * np.eye(6)
+    differences = [(stream_risk(grid, MEANS + h) - stream_risk(grid, MEANS - h)) / 2e-5 for h in step]
+    np.testing.assert_allclose(jax.grad(stream_risk, 1)(grid, MEANS), differences, atol=1e-7)
+    heights = np.array([0.0, 2.0])
+    direct = [[stream_risk(grid, np.where(np.arange(6) == at, h, MEANS)) for h in heights] for at in range(6)]
+    np.testing.assert_allclose(risks_after_change(grid, MEANS, heights), direct, rtol=1e-10)
+
+
+def test_the_search_lowers_for_cuda(x64):
+    traced = jax.jit(jax.grad(stream_risk, 1)).trace(grid_for(UNIVERSAL, 6), MEANS)
+    assert "stablehlo.while" in traced.lower(lowering_platforms=("cuda",)).as_text()
