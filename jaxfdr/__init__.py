@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from jaxfdr.api import *  # noqa: F403
 
@@ -11,8 +13,6 @@ def __getattr__(name: str) -> Any:
     from importlib import import_module
     from importlib.util import find_spec
 
-    if name == "__version__":
-        return import_module("importlib.metadata").version(__name__)
     if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
         api = import_module("jaxfdr.api")
         if name == "__all__" or name in api.__all__:

@@ -12,6 +12,7 @@ from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.markov import MarkovMeans
 from jaxfdr.models.noise import AR1, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
 from jaxfdr.models.priors import IIDModel, NormalSlab, Prior, TwoPoint
+from jaxfdr.models.regression import Regression
 from jaxfdr.models.sets import Box, L0Ball, LpBall, WeakLpBall
 from jaxfdr.montecarlo.simulation import Simulation, simulate
 from jaxfdr.montecarlo.time_curves import Curves, curves
@@ -53,6 +54,12 @@ from jaxfdr.results import Result, Row
 from jaxfdr.search.favorable import LeastFavorable, least_favorable
 from jaxfdr.search.tuning import Tuning, tune
 from jaxfdr.search.worst import WorstCase, worst_case
+from jaxfdr.selection.candidates import interactions, select
+from jaxfdr.selection.estimator import StreamingRegressor
+from jaxfdr.selection.selector import Selector
+from jaxfdr.study.cluster import Cluster
+from jaxfdr.study.results import StudyResults, load
+from jaxfdr.study.running import dry_run, run
 
 __all__ = [
     "ADDIS",
@@ -72,6 +79,7 @@ __all__ = [
     "BirgeMassart",
     "Bonferroni",
     "Box",
+    "Cluster",
     "Covariance",
     "Curves",
     "Decisions",
@@ -102,8 +110,10 @@ __all__ = [
     "PenalizedRule",
     "Prior",
     "Procedure",
+    "Regression",
     "Result",
     "Row",
+    "Selector",
     "Simulation",
     "SingleStepRule",
     "SoftThreshold",
@@ -114,7 +124,9 @@ __all__ = [
     "StepUpRule",
     "Storey",
     "Stream",
+    "StreamingRegressor",
     "StudentT",
+    "StudyResults",
     "Tests",
     "TibshiraniKnight",
     "Tuning",
@@ -126,11 +138,16 @@ __all__ = [
     "WorstCase",
     "apply",
     "curves",
+    "dry_run",
     "exact",
     "feasible_set",
+    "interactions",
     "least_favorable",
+    "load",
     "pi0",
     "qvalues",
+    "run",
+    "select",
     "simulate",
     "support",
     "tune",

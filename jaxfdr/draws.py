@@ -73,6 +73,14 @@ class Draws(eqx.Module):
         """Another tile of the same replicates."""
         return dataclasses.replace(self, start=jnp.asarray(start, jnp.int64), rows=rows)
 
+    def covering(self, size: int) -> "Draws":
+        """One tile with the first `size` tests of the same replicates."""
+        return self.at(0, -(-size // ROW_MULTIPLE) * ROW_MULTIPLE)
+
+    def lane_keys(self) -> Array:
+        """A key of its own for each replicate, shaped (lanes, 2)."""
+        return jnp.stack(self._bits(0, jnp.zeros(1, jnp.uint32)), axis=1)
+
     def part(self, index: int) -> "Draws":
         """The same tile on channels of its own, for one part of a simulation."""
         offset = np.array([0, index * _CHANNELS_PER_PART], np.uint32)

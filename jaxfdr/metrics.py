@@ -23,6 +23,18 @@ class Outcome(NamedTuple):
     any_false: Any
     oracle_loss: Any
     non_nulls: Any
+    first_control: Any = 0
+    second_control: Any = 0
+
+    @staticmethod
+    def from_sums(
+        loss: Array, rejections: Array, false: Array, oracle_loss: Array, non_nulls: Array
+    ) -> "Outcome":
+        """A replicate's outcome from its sums over the tests."""
+        shares, none = (false / jnp.maximum(rejections, 1), jnp.minimum(false, 1)), jnp.zeros_like(loss)
+        return Outcome(
+            loss, rejections, false, rejections - false, *shares, oracle_loss, non_nulls, none, none
+        )
 
 
 class Metric(NamedTuple):

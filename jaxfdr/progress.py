@@ -6,18 +6,28 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from jaxfdr.runtime import describe_device
+from jaxfdr.runtime import describe_device, unused_gpu_advice
 
 QUIET_SECONDS = 1.0
+
+
+def _name_device(label: str | None) -> None:
+    if label is not None:
+        logging.getLogger("jaxfdr").info("%s on %s", label, describe_device())
+        _advise()
+
+
+@functools.cache
+def _advise() -> None:
+    if advice := unused_gpu_advice():
+        logging.getLogger("jaxfdr").warning(advice)
 
 
 @contextmanager
 def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes each new amount of work. Only a terminal or notebook gets a bar."""
     # Not before the work is under way, so that an error about the input stands alone.
-    name_device = functools.cache(
-        lambda: logging.getLogger("jaxfdr").info("%s on %s", label, describe_device())
-    )
+    name_device = functools.cache(functools.partial(_name_device, label if enabled else None))
     start = time.monotonic()
     bar, done = None, 0.0
 

@@ -36,7 +36,7 @@ def bracketed(model: str, procedure: str, metric: str, value: Any, error: Any) -
     )
 
 
-def _cells(row: Row) -> list[str]:
+def rounded_cells(row: Row) -> list[str]:
     """The row's numbers, rounded to two digits of their uncertainty."""
     if math.isnan(row.estimate):
         return [row.metric, "n/a", "", "", ""]
@@ -87,11 +87,13 @@ class Result:
 
     def __repr__(self) -> str:
         header = list(Row._fields[2:])
-        widths = [max(map(len, column)) for column in zip(header, *map(_cells, self.rows), strict=True)]
+        widths = [
+            max(map(len, column)) for column in zip(header, *map(rounded_cells, self.rows), strict=True)
+        ]
         lines = [shorten(row.model) for row in self.rows[:1]] + [self.note]
         for procedure, rows in groupby(self.rows, lambda row: row.procedure):
             lines += ["", shorten(procedure, 2 * _WIDEST_HEADING)]
-            for name, *numbers in [header, *map(_cells, rows)]:
+            for name, *numbers in [header, *map(rounded_cells, rows)]:
                 padded = (text.rjust(width) for text, width in zip(numbers, widths[1:], strict=True))
                 lines.append("  ".join(["", name.ljust(widths[0]), *padded]).rstrip())
         return "\n".join(lines)

@@ -19,12 +19,18 @@ _CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
 }
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
 
 
 def current_device() -> Any:
-    """The device on which a new array lands, which respects `jax.default_device`."""
+    """The device on which a new array lands."""
+    return local_devices()[0]
+
+
+def local_devices() -> list[Any]:
+    """The devices that a simulation uses: all of this process's, unless `jax.default_device` names one."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
 
 
 def core_count() -> int:
@@ -36,8 +42,16 @@ def describe_device() -> str:
     """The device in use, for people."""
     device = current_device()
     if device.platform != "cpu":
-        return f"{device.device_kind} (JAX {jax.__version__})"
+        return f"{len(local_devices())} × {device.device_kind} (JAX {jax.__version__})"
     return f"CPU, {core_count()} core{'s' * (core_count() > 1)} (JAX {jax.__version__})"
+
+
+def unused_gpu_advice() -> str | None:
+    """What to do if this machine has an NVIDIA GPU that JAX does not use, unasked."""
+    asked = jax.config.jax_platforms or "CUDA_VISIBLE_DEVICES" in os.environ  # type: ignore[attr-defined]
+    if asked or jax.default_backend() != "cpu" or not _NVIDIA_DRIVER.exists():
+        return None
+    return 'This machine has an NVIDIA GPU, but JAX runs on the CPU; to use it, pip install "jax[cuda13]".'
 
 
 def tuned_jit(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:

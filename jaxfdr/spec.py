@@ -68,7 +68,7 @@ def _spell(value: Any) -> str:
 
 
 def with_array_leaves(tree: Any) -> Any:
-    """Numbers and vectors as 64-bit arrays, so that 3, 3.0 and a float32 all meet the same compiled code."""
+    """Numbers and vectors as 64-bit arrays, so that every float meets the same compiled code."""
 
     def widen(leaf: Any) -> np.ndarray:
         array = np.asarray(leaf)

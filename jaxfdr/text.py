@@ -2,13 +2,14 @@
 
 import ast
 import dataclasses
+import functools
 import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
-from jaxfdr import api
 from jaxfdr.errors import InputError, brief, unknown
 from jaxfdr.spec import Spec
 
@@ -37,6 +38,12 @@ def constructors_in(namespace: object) -> dict[str, type]:
     }
 
 
+@functools.cache
+def public_names() -> dict[str, Any]:
+    """All that text can name."""
+    return constructors_in(import_module("jaxfdr.api")) | _CONSTANTS | _FUNCTIONS
+
+
 def parse(text: str, names: Mapping[str, Any] | None = None) -> Any:
     """The value of a constructor call. `names` adds variables, and the user's own constructors."""
     if len(text) > LONGEST_TEXT:
@@ -45,7 +52,7 @@ def parse(text: str, names: Mapping[str, Any] | None = None) -> Any:
         tree = ast.parse(text.strip(), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InputError(f"Cannot read {brief(text)} as a constructor call such as BH(q=0.1).") from None
-    return _Reader(constructors_in(api) | _CONSTANTS | _FUNCTIONS | dict(names or {})).read(tree.body, 0)
+    return _Reader(public_names() | dict(names or {})).read(tree.body, 0)
 
 
 @dataclasses.dataclass

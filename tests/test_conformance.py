@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxfdr as jf
+from jaxfdr import api
 from jaxfdr.text import constructors_in, parse
 from tests.helpers import assert_mean_near
 
@@ -41,7 +42,7 @@ def draws(replicates):
 
 
 def test_every_public_procedure_is_listed():
-    public = {name for name, kind in constructors_in(jf.api).items() if issubclass(kind, jf.Procedure)}
+    public = {name for name, kind in constructors_in(api).items() if issubclass(kind, jf.Procedure)}
     assert public - {"Procedure"} == {type(parse(text)).__name__ for text in PROCEDURES}
 
 

@@ -76,7 +76,7 @@ def test_a_battery_matches_enumeration(model, procedure):
     cutoffs = stats.norm.isf(levels / 2)
 
     def cells(mean, weight):
-        """For each gap between two cutoffs: its chance, the mean, a p-value in it, and the loss if rejected."""
+        """For each gap between cutoffs: its chance, the mean, a p-value, and the loss if rejected."""
         power, risk = np.array([hard_threshold_risk(mean, cutoff) for cutoff in cutoffs]).T
         chances, kept = np.diff(power, prepend=0), np.diff(risk - mean**2 * (1 - power), prepend=0)
         return [

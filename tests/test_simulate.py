@@ -171,7 +171,7 @@ class Card:
 )
 def test_hot_paths_lower_for_cuda(x64, model, procedures):
     job = plan.make_plan(model, procedures, Scoring(), "auto", 10**7, Card()).job
-    traced = jax.jit(summarise_chunk.__wrapped__).trace(job, key_for(0, 0), np.int64(0), np.int64(1))
+    traced = jax.jit(summarise_chunk).trace(job, key_for(0, 0), np.int64(0), np.int64(1))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.while" in text
     assert not any(word in text for word in ("stablehlo.sort", "callback", "complex"))

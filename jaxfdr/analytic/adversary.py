@@ -12,6 +12,7 @@ from jaxfdr.analytic.bellman import Contest, solve
 from jaxfdr.analytic.refine import Settled, refine
 from jaxfdr.analytic.wealth_grid import make_grid, wealth_range
 from jaxfdr.errors import InputError
+from jaxfdr.memo import current_memo
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import SingleStepRule
 from jaxfdr.spec import with_array_leaves
@@ -43,6 +44,7 @@ class Adversary:
             raise InputError("The two procedures must have the same number of sides.")
         rules = with_array_leaves([procedure, versus][: 1 + self.two_rules])
         self.ranges = [(rule, wealth_range(rule, self.n)) for rule in rules]
+        self._memo = current_memo()
         self._contests: dict[int, tuple[Contest, int]] = {}
         sizes = (32, 64, 128, 256, 512, 1024, 2048, 4096)
         self.sizes = [size for size in sizes if size ** len(rules) * max(self.n, 400) <= _MOST_STATE_STEPS]
@@ -65,8 +67,9 @@ class Adversary:
 
     def point(self, direction: Any, size: int) -> np.ndarray:
         """The (X, Y) that goes furthest in `direction`."""
-        contest, heights = self.contest(size)
-        return np.asarray(solve(contest, np.asarray(direction, float), np.int64(self.n), heights, 0)[0])
+        (contest, heights), direction = self.contest(size), np.asarray(direction, float)
+        inputs = "point", self.procedure, direction, size
+        return self._memo.recall(inputs, lambda: solve(contest, direction, np.int64(self.n), heights, 0)[0])
 
     def policy(self, direction: Any, size: int) -> np.ndarray:
         """The mean that gets there, by test, rival's wealth and rule's wealth."""

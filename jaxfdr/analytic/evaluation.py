@@ -63,7 +63,8 @@ def lacks_exact_form(model: Model, procedure: Procedure) -> str | None:
     return None if isinstance(procedure, SingleStepRule) else f"for {name}"
 
 
-def _require_exact_form(model: Model, procedure: Procedure) -> None:
+def require_exact_form(model: Model, procedure: Procedure) -> None:
+    """Refuses a pair that has no exact form."""
     if obstacle := lacks_exact_form(model, procedure):
         raise InputError(f"There is no exact form {obstacle}; use simulate.")
 
@@ -116,7 +117,7 @@ def _settle(
     model: Model, procedure: Procedure, scoring: Scoring, tolerance: float
 ) -> tuple[Settled, Callable[..., Array]]:
     """The metrics with their errors, and the differentiable function that gave them."""
-    _require_exact_form(model, procedure)
+    require_exact_form(model, procedure)
     n, (means, counts) = int(model.n), model.marginal() or (np.zeros(1), np.zeros(1))
     model, procedure, scoring = with_array_leaves((model, procedure, scoring))
 
@@ -199,7 +200,7 @@ def exact(
             ]
         return Result(tuple(rows), "Traced figures.")
     for procedure in procedures:
-        _require_exact_form(model, procedure)
+        require_exact_form(model, procedure)
     with jax.enable_x64(True), progress_bar("Computing", len(procedures), progress) as report:
         for procedure in procedures:
             settled, labels = _settle(model, procedure, scoring, tolerance)[0], (repr(model), repr(procedure))
@@ -223,7 +224,7 @@ def exact_risks(model: Model, procedures: Sequence[Procedure]) -> Settled | None
         if not isinstance(procedure, AlphaInvesting):
             settled, index = _settle(model, procedure, Scoring(), 1e-4)[0], _NAMES.index("risk")
             return settled.values[index], settled.errors[index], settled.met
-        _require_exact_form(model, procedure)
+        require_exact_form(model, procedure)
         leaves = with_array_leaves((model, procedure))
         ends = wealth_range(leaves[1], model.n)
         settled = refine(

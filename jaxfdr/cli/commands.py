@@ -1,5 +1,7 @@
 """The commands. Each reads its text, calls the function of the same name, and prints the result."""
 
+import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 import jaxfdr as jf
-from jaxfdr.cli.output import Format, check_plot_path, emit, emit_decisions
+from jaxfdr.cli.output import Format, check_plot_path, emit, emit_decisions, leaving_at_once
+from jaxfdr.errors import InputError
 
 app = typer.Typer(
     help="What a multiple-testing procedure costs, and how bad it can get.",
@@ -68,6 +71,7 @@ def simulate(
     quantile: Annotated[
         list[float] | None, Option(help="Add this quantile of the false discovery proportion; repeatable.")
     ] = None,
+    controls: Annotated[bool, Option(help="Sharpen the risk with control variates, where valid.")] = True,
     differences: Annotated[bool, Option("--differences", help="Add each procedure minus the first.")] = False,
     form: Form = Format.table,
     plot: Plot = None,
@@ -75,7 +79,13 @@ def simulate(
     """Estimate error rates and risks by simulation."""
     options: dict[str, Any] = {"eta": eta, "loss": loss, "oracle": oracle, "quantiles": quantile or ()}
     result = jf.simulate(
-        _read(model), list(map(_read, procedures)), replicates, seed, method=method, **options
+        _read(model),
+        list(map(_read, procedures)),
+        replicates,
+        seed,
+        method=method,
+        controls=controls,
+        **options,
     )
     emit(result, form, plot, *[result.differences()] * differences)
 
@@ -216,3 +226,38 @@ def apply(
         _read(procedure), None if z else file, z=file if z else None, column=column, sigma=sigma
     )
     emit_decisions(decisions, form)
+
+
+@app.command()
+def run(
+    study: Annotated[Path, Argument(metavar="STUDY.toml")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder for the results; reuse it to resume.")
+    ] = None,
+    module: Annotated[
+        str | None, Option(help="A .py file or module with your own models and procedures.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only check the file, and forecast time and memory.")
+    ] = False,
+    coordinator: Annotated[str | None, Option(metavar="HOST:PORT", help="Where process 0 listens.")] = None,
+    processes: Annotated[int, Option(help="How many processes share the run.")] = 1,
+    process_id: Annotated[int, Option(help="Which of them this is, from 0.")] = 0,
+    form: Form = Format.table,
+) -> None:
+    """Run a study: a grid of settings, restartable, with a report."""
+    _read(None)
+    if dry_run:
+        forecast = jf.dry_run(study, module=module)
+        print(json.dumps(forecast._asdict()) if form is Format.json else forecast)
+        return
+    if out is None:
+        raise InputError("Give --out, the folder for the results.")
+    if coordinator is None and (processes, process_id) != (1, 0):
+        raise InputError("Several processes need --coordinator.")
+    cluster = None if coordinator is None else jf.Cluster(coordinator, processes, process_id)
+    with leaving_at_once(enabled=cluster is not None):
+        results = jf.run(study, out, module=module, cluster=cluster)
+    if results is not None:
+        print(f"The report is {out / 'report.html'}.", file=sys.stderr)
+        emit(results, form, None)

@@ -2,9 +2,12 @@
 
 import enum
 import json
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxfdr.errors import InputError
 from jaxfdr.spreadsheet import write_csv
@@ -31,7 +34,7 @@ def check_plot_path(path: Path | None) -> Path | None:
     return path
 
 
-def emit(result: "Result", form: Format, plot: Path | None, *further: "Result") -> None:
+def emit(result: "Result | Any", form: Format, plot: Path | None, *further: "Result") -> None:
     """Prints `result` and saves its plot. Tables and CSV go on with the `further` results."""
     if form is Format.json:
         print(json.dumps(result.to_dict(), allow_nan=False))
@@ -60,3 +63,20 @@ def emit_decisions(decisions: "Decisions", form: Format) -> None:
     numbers = {name: value for name, value in decisions.details.items() if isinstance(value, float)}
     records = [dict(zip(frame.columns, row, strict=True)) for row in rows]
     print(json.dumps({"rows": records, "rejected": decisions.rejected.tolist()} | numbers, allow_nan=False))
+
+
+@contextmanager
+def leaving_at_once(enabled: bool) -> Iterator[None]:
+    """Ends a failed process of a cluster on the spot. A normal exit would wait minutes for the others."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        if not enabled:
+            raise
+        cause = str(error).partition("\n")[0][:300] or "interrupted"
+        print(
+            f"Error: The run stopped ({cause}); run it again, on any number of processes, to resume.",
+            file=sys.stderr,
+        )
+        sys.stderr.flush()
+        os._exit(2 if isinstance(error, InputError) else 1)

@@ -45,8 +45,19 @@ class Model(Spec):
         def n(self) -> int: ...
 
     def __check_init__(self) -> None:
-        if self.noise.size is not None and not checks.is_traced(self.n) and self.noise.size != self.n:
-            raise InputError(f"The noise describes {self.noise.size} tests, but the model has {self.n}.")
+        if (
+            self.noise.size is not None
+            and not checks.is_traced(self.n)
+            and self.noise.size != self.noise_size
+        ):
+            raise InputError(
+                f"The noise describes {self.noise.size} tests, but the model has {self.noise_size}."
+            )
+
+    @property
+    def noise_size(self) -> int:
+        """How many observations a replicate has."""
+        return self.n
 
     def init(self, draws: Draws) -> Any:
         """The state before the first tile."""

@@ -1,6 +1,5 @@
 """The noise that is added to the means."""
 
-import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -9,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxfdr import checks
-from jaxfdr.draws import ROW_MULTIPLE, Draws
+from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
 from jaxfdr.spec import Spec, checked, derived, real
 
@@ -57,7 +56,7 @@ class Independent(Noise):
 
 def _shared_normals(draws: Draws, count: int) -> Array:
     """`count` normals for each replicate as a whole, apart from those of its tests."""
-    return draws.at(0, ROW_MULTIPLE * math.ceil(count / ROW_MULTIPLE)).normal(channel=1)[:count]
+    return draws.covering(count).normal(channel=1)[:count]
 
 
 def _mix(weights: Any, draws: Draws, normals: Array) -> Array:

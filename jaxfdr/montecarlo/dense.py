@@ -1,6 +1,6 @@
 """The dense path: draws every test in order. Streams run as it goes, and batteries keep the tests."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -55,7 +55,7 @@ class StreamRun(NamedTuple):
         state, levels = draws.scan(step, self.state, pvalues)
         rejected = pvalues <= levels
         underflowed = self.underflowed | is_unresolved(rejected, levels)
-        return StreamRun(state, scorer.add(self.tally, stream, tile, rejected), underflowed)
+        return StreamRun(state, scorer.add(self.tally, stream, tile, rejected, levels), underflowed)
 
 
 def is_unresolved(rejected: Array, level: Array) -> Array:
@@ -66,6 +66,11 @@ def is_unresolved(rejected: Array, level: Array) -> Array:
 def family_size(family: Any) -> int:
     """The number of procedures in a stack."""
     return next(map(len, jax.tree.leaves(family)), 1)
+
+
+def map_family(function: Callable[[Any], Any], family: Any) -> Any:
+    """Applies `function` to each procedure of a stack in turn."""
+    return lax.scan(lambda _, each: (None, function(each)), None, family, length=family_size(family))[1]
 
 
 def tile_count(length: Array, rows: int) -> Array:
@@ -97,4 +102,4 @@ def run_dense(
     start = (ModelRun.start(model, draws), runs, sheet)
     _, runs, sheet = lax.fori_loop(0, tile_count(n, rows), visit, start)
     underflowed = jnp.array([run.underflowed.any() for run in runs], bool).any()
-    return sheet, [jax.vmap(scorer.outcome)(run.tally) for run in runs], underflowed
+    return sheet, [jnp.stack(jax.vmap(scorer.outcome)(run.tally), axis=1) for run in runs], underflowed

@@ -9,14 +9,12 @@ Each replicate is run again with its noise negated. That flips the score, and le
 as it was, so most of the variance cancels.
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr import gaussian
-from jaxfdr.draws import ROW_MULTIPLE, Draws
+from jaxfdr.draws import Draws
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.priors import pick
 from jaxfdr.procedures.base import Procedure, Tests
@@ -26,7 +24,7 @@ from jaxfdr.procedures.decide import rejections
 def whole_batteries(key: Array, first: Array, lanes: int, n: int) -> Draws:
     """One tile that holds all n tests of `lanes` replicates."""
     replicates = (first + jnp.arange(lanes)).astype(jnp.uint32)
-    return Draws(key, replicates, jnp.int64(0), ROW_MULTIPLE * math.ceil(n / ROW_MULTIPLE))
+    return Draws(key, replicates, jnp.int64(0), 0).covering(n)
 
 
 def losses_and_slopes(procedure: Procedure, noise: Noise, means: Array, draws: Draws) -> tuple[Array, Array]:

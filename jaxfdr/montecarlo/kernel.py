@@ -11,20 +11,22 @@ from jax import Array, lax
 from jaxfdr.draws import Draws
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model
-from jaxfdr.montecarlo.dense import family_size, run_dense
+from jaxfdr.models.regression import Regression
+from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
+from jaxfdr.montecarlo.dense import map_family, run_dense
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
+from jaxfdr.montecarlo.regression import run_regressions
 from jaxfdr.montecarlo.sheet import Sheet, judge, judge_whole
 from jaxfdr.montecarlo.tail import Tail, fill_tail
 from jaxfdr.montecarlo.tally import Scorer
 from jaxfdr.procedures.base import Battery, Stream, Thresholding
-from jaxfdr.runtime import tuned_jit
 
 
 class Job(eqx.Module):
     """All that a chunk needs. Procedures of one form are stacked into a family, which compiles once.
 
-    `array_size` is n if some battery takes its tests as one array, whose shape is then compiled in.
+    `array_size` is n if a regression or a battery takes its tests as one array, of a compiled shape.
     """
 
     model: Model
@@ -37,6 +39,7 @@ class Job(eqx.Module):
     random_means: bool = eqx.field(static=True)
     array_size: int = eqx.field(static=True)
     keeps_histogram: bool = eqx.field(static=True, default=False)
+    controls: LeaveOneOut | ConditionalRisk | None = None
 
     def prepared(self) -> "Job":
         """The job with its procedures' tables worked out."""
@@ -55,7 +58,10 @@ class Job(eqx.Module):
 
     def run_block(self, draws: Draws, sheet: Sheet) -> tuple[Array, Sheet, Array]:
         """Outcomes shaped (procedures, fields, lanes), streams first; the sheet; and an underflow flag."""
-        scorer = Scorer(self.scoring, self.layout, self.random_means)
+        scorer = Scorer(self.scoring, self.layout, self.random_means, self.controls)
+        if isinstance(self.model, Regression):
+            selections = run_regressions(self.model, self.array_size, self.streams, draws, self.scoring)
+            return selections, sheet, jnp.array(False)
         if self.tail is None:
             sheet, outcomes, underflowed = run_dense(self.model, self.streams, draws, sheet, scorer)
         else:
@@ -72,11 +78,6 @@ class Job(eqx.Module):
 
         outcomes += [map_family(judged, family) for family in self.batteries]
         return jnp.concatenate(outcomes), sheet, underflowed
-
-
-def map_family(function: Callable[[Any], Any], family: Any) -> Any:
-    """Applies `function` to each procedure in turn. One without numbers is a family by itself."""
-    return lax.scan(lambda _, each: (None, function(each)), None, family, length=family_size(family))[1]
 
 
 def fold_blocks(
@@ -97,7 +98,6 @@ def fold_blocks(
     return lax.fori_loop(0, (size + layout.lanes - 1) // layout.lanes, visit, start)
 
 
-@tuned_jit
 def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
     """The summary of `size` replicates from `first` on."""
     job = job.prepared()

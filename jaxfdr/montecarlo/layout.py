@@ -68,3 +68,11 @@ def _accelerator_layout(capacity: int, replicates: int, memory: int) -> Layout:
     lanes = min(fitting, _next_power(replicates, 16, 256), 1 << 20)
     rows = min(max((1 << 23) // lanes, 16), capacity) if capacity > 4096 else 32
     return Layout(lanes, rows, capacity, unroll=16)
+
+
+def regression_layout(entries: int, device: Any) -> Layout:
+    """The layout for designs with that many entries. Only its lanes and unrolling matter."""
+    if device.platform == "cpu":
+        return Layout(16 if entries <= 1 << 20 else 1, 16, 0)
+    fitting = _next_power((device.memory_stats() or {})["bytes_limit"] // (256 * entries), 2, 1)
+    return Layout(min(fitting, 1 << 14), 16, 0, unroll=16)

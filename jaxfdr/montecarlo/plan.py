@@ -10,8 +10,9 @@ from jaxfdr.errors import InputError
 from jaxfdr.metrics import Scoring
 from jaxfdr.models.base import Model
 from jaxfdr.models.noise import Independent
+from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.kernel import Job
-from jaxfdr.montecarlo.layout import choose_layout
+from jaxfdr.montecarlo.layout import Layout, choose_layout, regression_layout
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Thresholding
 from jaxfdr.procedures.selectors import CutoffRule
@@ -28,6 +29,12 @@ class Plan(NamedTuple):
     chunk_size: int
     tests: int
     order: list[int]
+
+    @property
+    def block_bytes(self) -> int:
+        """About the memory that one launch takes."""
+        layout = self.job.layout
+        return layout.lanes * (8 * layout.capacity + 64 * (layout.rows + self.job.array_size))
 
     @property
     def method(self) -> str:
@@ -53,6 +60,14 @@ def make_plan(
     """Takes the tail path wherever it is valid, unless `method` says otherwise."""
     streams, stream_order = _families(procedures, streams=True)
     batteries, battery_order = _families(procedures, streams=False)
+    if isinstance(model, Regression):
+        if batteries or method == "tail" or scoring.loss is not None or scoring.oracle == "threshold":
+            raise InputError(
+                "A Regression needs stream procedures, squared loss, and the ideal or count oracle."
+            )
+        layout, tests = regression_layout(model.n * model.rows, device), 8 * model.n * (model.rows + 100)
+        job = Job(model, streams, (), None, scoring, layout, len(procedures), not model.fixed, model.n)
+        return Plan(with_array_leaves(job), _chunk_size(tests, layout, device), tests, stream_order)
     orderless = model.noise.exchangeable and all(isinstance(p, Thresholding) for p in procedures)
     signals = model.signals() if orderless else None
     rules = [procedure for procedure in procedures if isinstance(procedure, CutoffRule)]
@@ -70,8 +85,13 @@ def make_plan(
     layout = choose_layout(stored, model.n if streams else 0, replicates, device)
     array_size = model.n if any(isinstance(family, Battery) for family in batteries) else 0
     job = Job(source, streams, batteries, tail, scoring, layout, len(procedures), not model.fixed, array_size)
-    # A power of two, so that no chunk straddles a change of key; never a matter of the core count.
-    budget = _CPU_CHUNK_TESTS if device.platform == "cpu" else _ACCELERATOR_CHUNK_TESTS
     tests = max(stored, model.n if streams else 0, layout.rows) * (4 if streams or array_size else 1)
-    chunk_size = max(layout.lanes, 1 << (budget // tests).bit_length())
-    return Plan(with_array_leaves(job), chunk_size, tests, stream_order + battery_order)
+    return Plan(
+        with_array_leaves(job), _chunk_size(tests, layout, device), tests, stream_order + battery_order
+    )
+
+
+def _chunk_size(tests: int, layout: Layout, device: Any) -> int:
+    """A power of two, so that no chunk straddles a change of key; never a matter of the core count."""
+    budget = _CPU_CHUNK_TESTS if device.platform == "cpu" else _ACCELERATOR_CHUNK_TESTS
+    return max(layout.lanes, min(1 << (budget // tests).bit_length(), budget >> 8))

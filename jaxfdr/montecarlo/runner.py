@@ -1,65 +1,131 @@
-"""Feeds chunks to the device from one thread per core, and merges them in a fixed order."""
+"""Feeds chunks to the devices, and merges them in a fixed order whoever computed them."""
 
+import dataclasses
+import functools
+import logging
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxfdr.draws import key_for
 from jaxfdr.errors import InputError
+from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
-from jaxfdr.runtime import core_count, in_float64
+from jaxfdr.runtime import core_count, in_float64, tuned_jit
 
 _SHEET_MEMORY = 4 << 30
+# Simulations that run side by side, as a study's cells do, share the cores.
+_free_cores = threading.BoundedSemaphore(max(2, core_count()))
+
+Kernel = Callable[..., Summary]
 
 
-def _worker_count(plan: Plan, device: Any) -> int:
-    if device.platform != "cpu":
+def worker_count(plan: Plan, devices: Sequence[Any]) -> int:
+    """How many launches are in flight at once."""
+    if len(devices) > 1:
+        return 1  # collectives must start in the same order everywhere
+    if devices[0].platform != "cpu":
         return 2  # one chunk runs while the next is dispatched
-    sheet_bytes = 8 * plan.job.layout.capacity * plan.job.layout.lanes
-    return min(core_count(), _SHEET_MEMORY // max(sheet_bytes, 1))
+    return max(1, min(core_count(), _SHEET_MEMORY // plan.block_bytes))
 
 
-def run_replicates(
-    kernel: Callable[..., Summary],
-    plan: Plan,
-    seed: int,
-    replicates: int,
-    device: Any,
-    report: Callable[[float], None],
-) -> Summary:
-    """The summary of replicates 0 to `replicates` - 1. `report` is told of each chunk's size."""
-    job = jax.device_put(plan.job, device)
+@functools.cache
+def _sharded(kernel: Kernel, devices: tuple[Any, ...]) -> Kernel:
+    """Runs one chunk on each device. Every process gets all the summaries, stacked."""
 
-    def run(first: int) -> Summary:
-        size = min(plan.chunk_size, replicates - first)
-        with in_float64(device):
-            arguments = key_for(seed, first), np.int64(first), np.int64(size)
-            summary = jax.device_get(kernel(job, *arguments))
-        if summary.underflowed:
-            raise InputError(
-                "A stream's level and a p-value both fell below 1e-307, where float64 cannot order them; "
-                "use smaller means, or a rule that keeps more wealth."
-            )
-        return summary
+    def own_chunk(job: Job, keys: Any, firsts: Any, sizes: Any, *rest: Any) -> Summary:
+        index = lax.axis_index("chunks")
+        return lax.all_gather(
+            kernel(job, *(jnp.asarray(each)[index] for each in (keys, firsts, sizes)), *rest), "chunks"
+        )
 
-    workers = _worker_count(plan, device)
-    pending: deque[Future[Summary]] = deque()
-    starts = iter(range(0, replicates, plan.chunk_size))
-    total = None
-    pool = ThreadPoolExecutor(workers)
+    whole, mesh = PartitionSpec(), Mesh(np.array(devices), ("chunks",))
+    return tuned_jit(jax.shard_map(own_chunk, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False))
+
+
+_compiled = functools.cache(tuned_jit)
+
+
+class _Launcher:
+    def __init__(
+        self, kernel: Kernel, job: Job, extras: tuple[Any, ...], seed: int, devices: Sequence[Any]
+    ) -> None:
+        self.kernel, self.extras, self.seed, self.devices = kernel, extras, seed, tuple(devices)
+        self.job = jax.device_put(job, devices[0]) if len(devices) == 1 else job
+        self.local = next(device for device in devices if device.process_index == jax.process_index())
+
+    def __call__(self, chunks: list[range]) -> list[Summary]:
+        while True:
+            job = self.job
+            try:
+                with _free_cores, in_float64(self.local):
+                    return self._launch(job, chunks)
+            except jax.errors.JaxRuntimeError as error:
+                shared = len({device.process_index for device in self.devices}) > 1
+                if "RESOURCE_EXHAUSTED" not in str(error) or shared:
+                    raise
+                if job.layout.lanes == 1:
+                    raise InputError(
+                        "The device has too little free memory for even one replicate."
+                    ) from None
+                # Draws do not depend on the lanes, so this changes no replicate.
+                self.job = dataclasses.replace(job, layout=job.layout._replace(lanes=job.layout.lanes // 2))
+                logging.getLogger("jaxfdr").warning(
+                    "Out of memory; going on with batches of %d.", job.layout.lanes // 2
+                )
+
+    def _launch(self, job: Job, chunks: list[range]) -> list[Summary]:
+        padded = chunks + [range(0)] * (len(self.devices) - len(chunks))
+        keys = np.stack([key_for(self.seed, chunk.start) for chunk in padded])
+        firsts, sizes = np.array([(chunk.start, len(chunk)) for chunk in padded]).T
+        if len(self.devices) == 1:
+            return [jax.device_get(_compiled(self.kernel)(job, keys[0], firsts[0], sizes[0], *self.extras))]
+        stacked = jax.device_get(_sharded(self.kernel, self.devices)(job, keys, firsts, sizes, *self.extras))
+        return [jax.tree.map(lambda leaf, k=k: leaf[k], stacked) for k in range(len(chunks))]
+
+
+def chunk_summaries(
+    kernel: Kernel, plan: Plan, seed: int, replicates: range, devices: Sequence[Any], *extras: Any
+) -> Iterator[Summary]:
+    """The summary of each chunk of `replicates`, in order. Chunks end at multiples of the plan's size."""
+    size, launch = plan.chunk_size, _Launcher(kernel, plan.job, extras, seed, devices)
+    starts = range(replicates.start // size * size, replicates.stop, size)
+    chunks = (range(max(start, replicates.start), min(start + size, replicates.stop)) for start in starts)
+    pending: deque[Future[list[Summary]]] = deque()
+    pool = ThreadPoolExecutor(workers := worker_count(plan, devices))
     try:
         while True:
-            while len(pending) < 2 * workers and (first := next(starts, None)) is not None:
-                pending.append(pool.submit(run, first))
-            summary = pending.popleft().result()
-            total = summary if total is None else total.merged(summary)
-            report(float(summary.moments.size))
-            if total.moments.size == replicates:
-                return total
+            while len(pending) < 2 * workers and (batch := list(islice(chunks, len(devices)))):
+                pending.append(pool.submit(launch, batch))
+            if not pending:
+                return
+            for summary in pending.popleft().result():
+                if summary.underflowed:
+                    raise InputError(
+                        "A stream's level and a p-value both fell below 1e-307, too small to compare; "
+                        "use smaller means, or a rule that keeps more wealth."
+                    )
+                yield summary
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def merged(
+    summaries: Iterator[Summary], report: Callable[[float], None], total: Summary | None = None
+) -> Summary:
+    """`total` with the summaries added. `report` is told the size of each."""
+    for summary in summaries:
+        total = summary if total is None else total.merged(summary)
+        report(float(summary.moments.size))
+    assert total is not None
+    return total

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr import gaussian
+from jaxfdr.montecarlo.controls import LeaveOneOut
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.procedures.base import Battery, Tests, Thresholding, signed_square
@@ -88,9 +89,11 @@ class SheetScores(NamedTuple):
 def judge(procedure: Thresholding, sheet: Sheet, n: Array, scorer: Scorer) -> Array:
     """The outcomes of a thresholding procedure on every replicate of the sheet."""
     scores = SheetScores(sheet, scorer.layout, procedure.sides, n.astype(jnp.float64))
-    rejects = scores.reaching(procedure.threshold(scores))
+    rejects = scores.reaching(threshold := procedure.threshold(scores))
     tally = sheet.fold(lambda tally, tile: scorer.add(tally, procedure, tile, rejects(tile)), scorer.empty())
-    return scorer.outcome(tally)
+    if isinstance(scorer.controls, LeaveOneOut):
+        return jnp.stack(scorer.controls.weighted(scorer.outcome(tally), threshold, procedure.sides))
+    return jnp.stack(scorer.outcome(tally))
 
 
 def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Array:
@@ -107,4 +110,5 @@ def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Arr
     def add(tally: Tally, each: tuple[Tile, Array]) -> tuple[Tally, None]:
         return scorer.add(tally, procedure, *each), None
 
-    return scorer.outcome(lax.scan(add, scorer.empty(), (tiles, rejected.reshape(-1, rows, lanes)))[0])
+    tally, _ = lax.scan(add, scorer.empty(), (tiles, rejected.reshape(-1, rows, lanes)))
+    return jnp.stack(scorer.outcome(tally))

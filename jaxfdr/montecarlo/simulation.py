@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,15 +13,16 @@ from jaxfdr.errors import InputError
 from jaxfdr.metrics import Metric, Outcome, Scoring, is_null, threshold_oracle
 from jaxfdr.models.base import Model, require_model
 from jaxfdr.models.noise import StudentT
+from jaxfdr.montecarlo.controls import FEWEST_REPLICATES, choose_controls, control_means, regress_out
 from jaxfdr.montecarlo.estimates import Estimates, quantile_figure
 from jaxfdr.montecarlo.kernel import summarise_chunk
 from jaxfdr.montecarlo.moments import Moments, Summary
 from jaxfdr.montecarlo.plan import METHODS, Plan, make_plan
-from jaxfdr.montecarlo.runner import run_replicates
+from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.procedures.base import Procedure, procedure_list
 from jaxfdr.progress import progress_bar
 from jaxfdr.results import Result, Row, procedure_index
-from jaxfdr.runtime import current_device
+from jaxfdr.runtime import current_device, local_devices
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -70,6 +71,7 @@ def simulate(
     loss: float = 2.0,
     oracle: str = "ideal",
     quantiles: Sequence[float] = (),
+    controls: bool = True,
     progress: bool = True,
 ) -> Simulation:
     """Estimates every metric of each procedure under `model`. All procedures see the same draws.
@@ -77,10 +79,11 @@ def simulate(
     `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid.
     `eta` is the constant in mfdr = E V / (eta + E R), and `loss` the exponent r in |error|^r.
     `oracle` is "ideal", "count" or "threshold". `quantiles` are those of the false discovery proportion.
+    `controls=False` makes the risk a plain average, without control variates.
     """
     count, seed = checks.replicates(replicates), checks.seed(seed)
     with jax.enable_x64(True):
-        setup = Setup.of(model, procedures, Scoring(eta, loss, oracle), method, quantiles, count)
+        setup = Setup.of(model, procedures, Scoring(eta, loss, oracle), method, quantiles, count, controls)
         with progress_bar("Simulating", count, progress) as report:
             return setup.run(count, seed, report)
 
@@ -98,19 +101,29 @@ class Setup:
 
     @staticmethod
     def of(
-        model: Any, procedures: Any, scoring: Scoring, method: str, quantiles: Any, replicates: int
+        model: Any,
+        procedures: Any,
+        scoring: Scoring,
+        method: str,
+        quantiles: Any,
+        replicates: int,
+        controls: bool = True,
     ) -> "Setup":
         model, procedures = require_model(model), procedure_list(procedures)
         quantiles = checks.vector("quantiles", np.atleast_1d(quantiles), "(0, 1)", empty=True)
         method = checks.choice("method", method, METHODS)
         plan = make_plan(model, procedures, scoring, method, replicates, current_device())
-        plan = plan._replace(job=dataclasses.replace(plan.job, keeps_histogram=len(quantiles) > 0))
+        chosen = choose_controls(model, procedures, scoring) if checks.flag("controls", controls) else None
+        plan = plan._replace(
+            job=dataclasses.replace(plan.job, keeps_histogram=len(quantiles) > 0, controls=chosen)
+        )
         return Setup(model, procedures, scoring, quantiles, plan, known_outcomes(model, procedures, scoring))
 
+    def summaries(self, seed: int, replicates: range, devices: Sequence[Any]) -> Iterator[Summary]:
+        return chunk_summaries(summarise_chunk, self.plan, seed, replicates, devices)
+
     def run(self, replicates: int, seed: int, report: Callable[[float], None]) -> Simulation:
-        return self.result(
-            run_replicates(summarise_chunk, self.plan, seed, replicates, current_device(), report), seed
-        )
+        return self.result(merged(self.summaries(seed, range(replicates), local_devices()), report), seed)
 
     def result(self, summary: Summary, seed: int) -> Simulation:
         estimates, metrics = self._estimates(summary.moments), self.scoring.metrics(self.model.sigma)
@@ -132,23 +145,39 @@ class Setup:
             raise InputError("The model or a procedure gave NaN or infinite values, so there is no estimate.")
         count, fields = int(moments.size), Outcome._fields
         index = np.arange(len(moments.sums)).reshape(-1, len(fields))[np.argsort(self.plan.order)]
-        means, simulated = moments.sums[index] / count, np.ones(index.shape)
-        for name, values in self.known.items():
+        means, known = moments.sums[index] / count, self.known
+        covariance = moments.products[np.ix_(index.ravel(), index.ravel())] / (count * (count - 1.0))
+        if self.plan.job.controls is not None and count >= FEWEST_REPLICATES:
+            means, covariance = regress_out(
+                means, covariance, control_means(self.plan.job.controls, self.model)
+            )
+            # A simulated oracle would now be the larger part of the inflation's error.
+            known = {"oracle_loss": _oracle_loss(self.model, self.scoring)} | known
+        simulated = np.ones(index.shape)
+        for name, values in known.items():
             means[:, fields.index(name)], simulated[:, fields.index(name)] = values, 0
-        products = moments.products[np.ix_(index.ravel(), index.ravel())] * np.outer(simulated, simulated)
         typical_loss = (2 * math.log(self.model.n * count)) ** (self.scoring.exponent / 2)
-        return Estimates(count, means, products / (count * (count - 1.0)), tuple(self.known), typical_loss)
+        return Estimates(
+            count, means, covariance * np.outer(simulated, simulated), tuple(known), typical_loss
+        )
+
+
+def _oracle_loss(model: Model, scoring: Scoring) -> float:
+    means, counts = model.marginal() or (np.zeros(1), np.zeros(1))
+    with jax.enable_x64(True):
+        return float(counts @ np.asarray(scoring.oracle_loss_of(means / model.sigma)))
 
 
 def known_outcomes(model: Model, procedures: Sequence[Procedure], scoring: Scoring) -> dict[str, Any]:
     """The expected outcomes that follow from the model alone, where the kernel does not count them."""
-    marginal, known = model.marginal() if model.fixed or scoring.oracle == "threshold" else None, {}
+    marginal = model.marginal() if model.fixed or scoring.oracle == "threshold" else None
+    known: dict[str, Any] = {}
     if scoring.oracle == "threshold" and (marginal is None or isinstance(model.noise, StudentT)):
         raise InputError("The threshold oracle needs normal noise and a model with a known marginal.")
     if marginal is not None:
         means, counts = marginal[0] / model.sigma, marginal[1]
         if model.fixed:
-            known["oracle_loss"] = counts @ np.asarray(scoring.oracle_loss_of(means))
+            known["oracle_loss"] = _oracle_loss(model, scoring)
             known["non_nulls"] = [counts[~is_null(means, each.sides)].sum() for each in procedures]
         if scoring.oracle == "threshold":
             known["oracle_loss"] = threshold_oracle(means, counts, scoring.exponent)

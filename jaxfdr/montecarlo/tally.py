@@ -1,12 +1,12 @@
 """Sums over the tests of each replicate, kept tile by tile."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxfdr.metrics import Outcome, Scoring, is_null
+from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.runtime import computed_once
@@ -54,6 +54,7 @@ class Tally(NamedTuple):
     false_rejections: Array
     oracle_loss: Array
     non_nulls: Array
+    surprise: Array
 
 
 class Scorer(NamedTuple):
@@ -62,30 +63,30 @@ class Scorer(NamedTuple):
     scoring: Scoring
     layout: Layout
     random_means: bool
+    controls: LeaveOneOut | ConditionalRisk | None
 
     def empty(self) -> Tally:
         floats, counts = jnp.zeros(self.layout.partial), jnp.zeros(self.layout.partial, jnp.int32)
-        return Tally(floats, counts, counts, floats, counts)
+        return Tally(floats, counts, counts, floats, counts, floats)
 
-    def add(self, tally: Tally, procedure: Procedure, tile: Tile, rejected: Array) -> Tally:
-        error = jnp.where(rejected, tile.noise - procedure.shrinkage(tile.z), -tile.mean)
+    def add(
+        self, tally: Tally, procedure: Procedure, tile: Tile, rejected: Array, levels: Any = None
+    ) -> Tally:
+        loss = self.scoring.loss_of(jnp.where(rejected, tile.noise - procedure.shrinkage(tile.z), -tile.mean))
         null = is_null(tile.mean, procedure.sides)
-        terms = [self.scoring.loss_of(error), rejected, rejected & null]
+        terms = {"loss": loss, "rejections": rejected, "false_rejections": rejected & null}
         if self.random_means:
-            terms += [self.scoring.oracle_loss_of(tile.mean), ~null]
+            terms |= {"oracle_loss": self.scoring.oracle_loss_of(tile.mean), "non_nulls": ~null}
+        # A sum vectorises only if its terms are cheap, so costly ones are stored first.
         if self.scoring.loss is not None:
-            terms = [computed_once(term) if term.dtype != jnp.bool_ else term for term in terms]
-        sums = [total + column_sums(term, self.layout) for total, term in zip(tally, terms, strict=False)]
-        return Tally(*sums, *tally[len(sums) :])
+            terms |= {name: computed_once(term) for name, term in terms.items() if "loss" in name}
+        if isinstance(self.controls, ConditionalRisk):
+            terms["surprise"] = computed_once(
+                jnp.where(jnp.isnan(tile.noise), 0, self.controls.surprise(loss, levels))
+            )
+        sums = {name: getattr(tally, name) + column_sums(term, self.layout) for name, term in terms.items()}
+        return tally._replace(**sums)
 
-    def outcome(self, tally: Tally) -> Array:
-        """The fields of `Outcome`, stacked: shaped (fields, lanes)."""
-        totals = jax.tree.map(lambda partial: lane_totals(partial, self.layout), tally)
-        false = totals.false_rejections
-        outcome = Outcome(
-            **totals._asdict(),
-            true_rejections=totals.rejections - false,
-            false_share=false / jnp.maximum(totals.rejections, 1),
-            any_false=jnp.minimum(false, 1),
-        )
-        return jnp.stack(outcome)
+    def outcome(self, tally: Tally) -> Outcome:
+        *sums, surprise = (lane_totals(partial, self.layout) for partial in tally)
+        return Outcome.from_sums(*sums)._replace(first_control=surprise)

@@ -18,11 +18,11 @@ from jaxfdr.montecarlo.estimates import Estimates
 from jaxfdr.montecarlo.kernel import Job, fold_blocks
 from jaxfdr.montecarlo.moments import Moments, Summary
 from jaxfdr.montecarlo.plan import make_plan
-from jaxfdr.montecarlo.runner import run_replicates
+from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.procedures.base import Stream, procedure_list
 from jaxfdr.progress import progress_bar
 from jaxfdr.results import Result, Row
-from jaxfdr.runtime import current_device, tuned_jit
+from jaxfdr.runtime import current_device, local_devices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,7 +73,6 @@ class Curves(Result):
         return repr(self._at(max(self.times)))
 
 
-@tuned_jit
 def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) -> Summary:
     stream, layout = jax.tree.map(lambda leaf: leaf[0], job.streams[0]), job.layout
 
@@ -133,8 +132,8 @@ def curves(
     with jax.enable_x64(True), progress_bar("Simulating", count * len(streams), progress) as report:
         for stream in streams:
             plan = make_plan(model, [stream], Scoring(), "dense", count, device)
-            summary = run_replicates(
-                lambda *chunk: _summarise(*chunk, times), plan, seed, count, device, report
+            summary = merged(
+                chunk_summaries(_summarise, plan, seed, range(count), local_devices(), times), report
             )
             labels = repr(model), repr(stream)
             for sums, products in zip(*summary.moments[1:], strict=True):

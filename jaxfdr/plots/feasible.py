@@ -10,10 +10,10 @@ from jaxfdr.analytic.feasible import FeasibleSet
 from jaxfdr.plots.style import line, new_figure, plain, series
 
 
-def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = ()) -> Figure:
+def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = (), title: str = "") -> Figure:
     """Linear and log(1 + risk) axes. The two-point paths and the guide lines are those of the first set."""
     first = sets[0].adversary
-    figure, (linear, logged) = new_figure(sets[0].rows[0].model, 1, 2, (9.5, 4.6 + 0.17 * len(sets)))
+    figure, (linear, logged) = new_figure(title or sets[0].rows[0].model, 1, 2, (9.5, 4.6 + 0.17 * len(sets)))
     top = np.vstack([each.boundary for each in sets]).max(0) * 1.05
     guide = np.expm1(np.linspace(0, np.log1p(top[0]), 100))
     paths = [sets[0].two_point_path(height) for height in heights]
@@ -25,8 +25,9 @@ def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = (
                 if repr(each.adversary.versus) == repr(first.versus)
                 else f" against {each.adversary.versus}"
             )
+            size = f", n = {each.adversary.n}" * (len({other.adversary.n for other in sets}) > 1)
             axes.fill(x, y, color=line(index)["color"], alpha=0.08, linewidth=0)
-            axes.plot(x, y, label=plain(f"{each.adversary.procedure}{rival}", 130), **line(index))
+            axes.plot(x, y, label=plain(f"{each.adversary.procedure}{rival}{size}", 130), **line(index))
         for index, (height, path) in enumerate(zip(heights, paths, strict=True), len(sets)):
             look = series(index) | {"linestyle": "-", "linewidth": 0.8, "markersize": 3, "markevery": 0.08}
             axes.plot(*path.T + shift, label=f"two-point models of height {height:g}", **look)

@@ -53,5 +53,5 @@ def plot_lines(
 
 
 def _label(keys: list[str], values: tuple) -> str:
-    named = ("procedure", "model", "series")
+    named = ("procedure", "model", "label", "model_label")
     return ", ".join(str(v) if k in named else f"{k} = {v}" for k, v in zip(keys, values, strict=True))

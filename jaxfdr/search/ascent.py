@@ -85,7 +85,10 @@ def ascend(judge: Judge, starts: list[Candidate], optimizer: Any) -> list[Candid
     # A stream skips its zero means, which it could not do side by side with other starts.
     skips = not is_prior and any(isinstance(recipe, WealthGrid) for recipe in recipes or [])
     batched = (lambda *both: lax.map(lambda each: run(*each), both)) if skips else jax.vmap(run)
-    ends = zip(*jax.device_get(jax.jit(batched)(heights, counts)), strict=True)
+    ends = zip(
+        *judge.recall("ascent", heights, counts, compute=lambda: jax.jit(batched)(heights, counts)),
+        strict=True,
+    )
     found = [
         Candidate(h, c, None) if is_prior else Candidate.of_means(h) for h, c in ends if np.isfinite(h @ c)
     ]

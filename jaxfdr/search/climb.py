@@ -64,7 +64,7 @@ class _Climber:
             and problem.over == "means"
             and problem.versus is None
         ):
-            return StreamMoves(problem, recipes[0])
+            return StreamMoves(self.judge, recipes[0])
         return None
 
 

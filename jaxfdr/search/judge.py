@@ -18,11 +18,13 @@ from jaxfdr.analytic.streams import stream_loss
 from jaxfdr.analytic.wealth_grid import WealthGrid, make_grid, wealth_range
 from jaxfdr.draws import key_for
 from jaxfdr.errors import InputError
+from jaxfdr.memo import current_memo
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model
 from jaxfdr.models.fixed import Means
 from jaxfdr.montecarlo.kernel import summarise_chunk
 from jaxfdr.montecarlo.plan import make_plan
+from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import SingleStepRule
 from jaxfdr.runtime import current_device, on_every_core
@@ -63,7 +65,7 @@ class Judge:
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem, self.key = problem, key_for(seed, 0)
         self.leaves = with_array_leaves(problem.procedures)
-        self._scores: dict[Any, float] = {}
+        self._memo, self._label, self.seed = current_memo(), repr(problem.procedure), seed
 
     @functools.cached_property
     def _grids(self) -> list[WealthGrid | None]:
@@ -100,13 +102,18 @@ class Judge:
 
     def score(self, candidate: Candidate, effort: int, simulated: bool = False) -> float:
         """The objective. `simulated` forces simulation, for a comparison in which the noise must cancel."""
-        name = hash((*(None if part is None else part.tobytes() for part in candidate), effort, simulated))
-        if name not in self._scores:
+
+        def compute() -> float:
             model = self.problem.model(candidate)
             recipes = None if simulated else self.recipes(model, effort)
             risks = self._simulate(model, effort) if recipes is None else self._compute(model, recipes)
-            self._scores[name] = float(self.problem.value(risks, candidate.heights, candidate.counts))
-        return self._scores[name]
+            return self.problem.value(risks, candidate.heights, candidate.counts)
+
+        return float(self.recall("score", *candidate, effort, simulated, compute=compute))
+
+    def recall(self, *inputs: Any, compute: Callable[[], Any]) -> np.ndarray:
+        """`compute`, done once for these inputs and this procedure."""
+        return self._memo.recall((self._label, *inputs), compute)
 
     def scores(self, candidates: list[Candidate], effort: int, simulated: bool = False) -> np.ndarray:
         """`score` of each, on every core."""
@@ -129,6 +136,7 @@ class Judge:
     def _simulate(self, model: Model, effort: int) -> list[float]:
         plan = make_plan(model, self.problem.procedures, Scoring(), "auto", 4096, current_device())
         replicates = min(max(effort // plan.tests, effort >> 19, 2), effort >> 9)
-        summary = jax.device_get(summarise_chunk(plan.job, self.key, np.int64(0), np.int64(replicates)))
+        chunks = chunk_summaries(summarise_chunk, plan, self.seed, range(replicates), [current_device()])
+        summary = merged(chunks, lambda _: None)
         losses = Outcome(*summary.moments.sums.reshape(len(plan.order), -1).T).loss
         return list(losses[np.argsort(plan.order)] / replicates)

@@ -1,12 +1,14 @@
 """Moves for alpha-investing that score every position and height at once, by forward and backward passes."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from jaxfdr.analytic.stream_means import risks_after_change, sweep
 from jaxfdr.analytic.wealth_grid import WealthGrid
-from jaxfdr.search.problem import Candidate, Problem
+from jaxfdr.search.judge import Judge
+from jaxfdr.search.problem import Candidate
 
 _SHIFTS_PER_ROUND = 8
 _HEIGHTS = 128
@@ -15,8 +17,9 @@ _HEIGHTS = 128
 class StreamMoves:
     """For the risk, or for the inflation over the oracle."""
 
-    def __init__(self, problem: Problem, grid: WealthGrid) -> None:
-        self.problem, self.grid = problem, grid
+    def __init__(self, judge: Judge, grid: WealthGrid) -> None:
+        self.recall, self.grid = judge.recall, grid
+        self.problem = problem = judge.problem
         self.heights = np.linspace(
             0, min(float(grid.cutoff.max()) + 3, problem.within.tallest(problem.n)), _HEIGHTS
         )
@@ -29,6 +32,10 @@ class StreamMoves:
 
     def best_change(self, current: Candidate, dropped: int | None) -> Candidate:
         """The best change of one mean, after setting the mean at `dropped` to 0."""
+        compute = functools.partial(self._best_change, current, dropped)
+        return Candidate.of_means(self.recall("change", *current, dropped, compute=compute))
+
+    def _best_change(self, current: Candidate, dropped: int | None) -> np.ndarray:
         means, heights = current.means(self.problem.n), self.heights
         if dropped is not None:
             heights = heights.clip(max=means[dropped]) if self.constrained else heights
@@ -39,7 +46,7 @@ class StreamMoves:
             values = (1 + values) / (1 + (costs.sum() - costs)[:, None] + np.minimum(heights**2, 1))
         position, height = np.unravel_index(values.argmax(), values.shape)
         means[position] = heights[height]
-        return Candidate.of_means(means)
+        return means
 
     def sweeps(self, current: Candidate, value: float) -> Iterator[Candidate]:
         """Every mean set afresh in turn. In a ball, bisection finds a price that just uses it up."""
@@ -49,7 +56,8 @@ class StreamMoves:
         low, high = 1e-3, 1e3
         for attempt in range(12):
             extra = np.sqrt(low * high) * (attempt > 0) * problem.within.cost(self.heights)
-            swept = Candidate.of_means(np.asarray(sweep(self.grid, means, self.heights, prices + extra)))
+            compute = functools.partial(sweep, self.grid, means, self.heights, prices + extra)
+            swept = Candidate.of_means(self.recall("sweep", means, prices + extra, compute=compute))
             yield swept
             fits = np.array_equal(problem.feasible(swept).heights, swept.heights)
             if attempt:

@@ -1,6 +1,7 @@
 """`tune`: the parameters that make a procedure's worst case least bad."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from jaxfdr.analytic.adversary import Adversary
 from jaxfdr.analytic.bellman import policy_totals
 from jaxfdr.analytic.wealth_grid import make_grid
 from jaxfdr.errors import InputError, unknown
+from jaxfdr.memo import current_memo
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.sets import Constraint
 from jaxfdr.procedures.base import Procedure
@@ -56,7 +58,7 @@ class Tuning(Result):
         return plot_tuning(self)
 
 
-class _Knobs:
+class Knobs:
     """The tuned numbers as one free vector: shares on the logit scale, and others on the log scale."""
 
     def __init__(self, procedure: Procedure, names: Sequence[str] | str | None) -> None:
@@ -103,7 +105,7 @@ class _Knobs:
 
 
 def _against_processes(
-    problem: Problem, knobs: _Knobs, optimizer: Any, report: Callable[[float], None]
+    problem: Problem, knobs: Knobs, optimizer: Any, report: Callable[[float], None]
 ) -> tuple[Any, list[float]]:
     """Descends the exact adaptive value. By the envelope theorem its gradient holds the adversary still."""
     import optax
@@ -112,19 +114,20 @@ def _against_processes(
     is_ratio = problem.objective == "inflation"
 
     @jax.jit
-    def step(point: Array, state: Any, contest: Any, ends: Array, policy: Array) -> Any:
-        def value(point: Array) -> Array:
-            grid = make_grid(knobs.traced(point), ends, _GRID_SIZE)
-            x, y = policy_totals(eqx.tree_at(lambda each: each.rule, contest, grid), policy)
-            return (1 + y) / (1 + x) if is_ratio else y
+    @jax.value_and_grad
+    def value(point: Array, contest: Any, ends: Array, policy: Array) -> Array:
+        grid = make_grid(knobs.traced(point), ends, _GRID_SIZE)
+        x, y = policy_totals(eqx.tree_at(lambda each: each.rule, contest, grid), policy)
+        return (1 + y) / (1 + x) if is_ratio else y
 
-        found, slope = jax.value_and_grad(value)(point)
-        updates, state = optimizer.update(slope / found, state, point)
-        return found, optax.apply_updates(point, updates), state
+    def value_and_slope(point: Array, adversary: Adversary, guess: float) -> Array:
+        ratio = adversary.ratio_on(_GRID_SIZE, guess, 1e-4)[0] if is_ratio else 0.0
+        policy, (contest, _) = adversary.policy((-ratio, 1), _GRID_SIZE), adversary.contest(_GRID_SIZE)
+        return jnp.hstack(value(point, contest, adversary.ranges[0][1], policy))
 
     points: list[Array] = []
     point, history = jnp.asarray(knobs.start), []
-    state, ratio = optimizer.init(point), 1.0
+    state, worst, memo, update = optimizer.init(point), 1.0, current_memo(), jax.jit(optimizer.update)
     for _ in range(_STEPS):
         try:
             adversary = Adversary(knobs.at(point), problem.n, problem.versus)
@@ -132,17 +135,19 @@ def _against_processes(
             if not points:
                 raise
             break  # the descent has reached the edge of a parameter's range
-        ratio = adversary.ratio_on(_GRID_SIZE, ratio, 1e-4)[0] if is_ratio else 0.0
-        policy, (contest, _) = adversary.policy((-ratio, 1), _GRID_SIZE), adversary.contest(_GRID_SIZE)
+        worst, *slope = memo.recall(
+            ("descent", np.asarray(point)), functools.partial(value_and_slope, point, adversary, worst)
+        )
         points.append(point)
-        value, point, state = step(point, state, contest, adversary.ranges[0][1], policy)
-        history.append(float(value))
+        history.append(worst)
+        updates, state = update(np.array(slope) / worst, state, point)
+        point = optax.apply_updates(point, updates)
         report(1 / _STEPS)
     return knobs.at(points[int(np.nanargmin(history))]), history
 
 
 def _against_models(
-    problem: Problem, knobs: _Knobs, seed: int, report: Callable[[float], None]
+    problem: Problem, knobs: Knobs, seed: int, report: Callable[[float], None]
 ) -> tuple[Problem, list[Climb], list[float]]:
     """Searches for a worst model, tunes against all those found so far, and repeats until the two agree."""
     from scipy.optimize import minimize
@@ -184,6 +189,13 @@ def _against_models(
     return *rounds[int(np.argmin(history))][:2], history
 
 
+def default_over(procedure: Any, within: Any, noise: Any) -> str:
+    """The strongest adversary that the setting allows."""
+    return (
+        "adaptive" if isinstance(procedure, AlphaInvesting) and within is None and noise is None else "means"
+    )
+
+
 def tune(
     procedure: Procedure,
     n: float,
@@ -203,14 +215,13 @@ def tune(
     The default is its main one: psi, shares, q, alpha or t, or else w0 and omega. `over` is by default
     "adaptive" where that exists, and otherwise "means". The rest is as in `worst_case`.
     """
-    adaptive = isinstance(procedure, AlphaInvesting) and within is None and noise is None
-    over = over or ("adaptive" if adaptive else "means")
+    over = over or default_over(procedure, within, noise)
     problem, seed = (
         Problem.checked(procedure, n, over, within, objective, versus, noise, "auto"),
         checks.seed(seed),
     )
     with jax.enable_x64(True):
-        knobs = _Knobs(procedure, parameters)
+        knobs = Knobs(procedure, parameters)
         with progress_bar("Tuning", 1, progress) as report:
             if over == "adaptive":
                 tuned, history = _against_processes(problem, knobs, optimizer, report)

@@ -90,9 +90,7 @@ class WorstCase(Result):
         heading, *rest = super().__repr__().splitlines()
         if isinstance(self.model, Means):
             at = np.flatnonzero(self.means)
-            spikes = ", ".join(f"{self.means[each]:.3f} at {each}" for each in at[:8]) + ", ..." * (
-                len(at) > 8
-            )
+            spikes = ", ".join(f"{self.means[k]:.3f} at {k}" for k in at[:8]) + ", ..." * (len(at) > 8)
             heading = f"{len(at)} of {self.model.n} means are non-zero: {spikes}"
         elif isinstance(self.model, Prior):
             pairs = zip(self.atoms, self.weights, strict=True)

@@ -1,0 +1,129 @@
+"""Control variates for the risk: quantities with a known mean that move with the loss.
+
+Batteries use the leave-one-out identity. A step-up or single-step rule rejects test i exactly when it
+passes a threshold that the other tests fix. So [i rejects] / P(a test like i passes the threshold) has
+mean 1, for a spike and for a null. Streams use the risk of each test given the wealth before it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxfdr import gaussian
+from jaxfdr.metrics import Outcome, Scoring
+from jaxfdr.models.base import Model
+from jaxfdr.models.fixed import Spikes
+from jaxfdr.models.noise import Independent
+from jaxfdr.models.priors import Prior, TwoPoint
+from jaxfdr.procedures.base import Procedure, Stream
+from jaxfdr.procedures.selectors import SingleStepRule, StepUpRule
+from jaxfdr.spec import with_array_leaves
+
+FEWEST_REPLICATES = 2000
+_MOST_ATOMS = 16
+# The table has 256 entries for each halving of the level, from 1 down to 2^-64.
+_DROPPED_BITS, _ENTRIES = 44, 64 * 256 + 1
+_FIRST_ENTRY = (1023 - 64) << 8
+
+
+class LeaveOneOut(eqx.Module):
+    """For spikes of one `height`, in units of sigma."""
+
+    height: Any
+
+    def weighted(self, outcome: Outcome, threshold: Array, sides: int) -> Outcome:
+        """Fills the controls: their means are the expected numbers of spikes and of nulls."""
+        means, cutoff = (
+            jnp.stack([self.height, 0]).astype(jnp.float32)[:, None],
+            threshold.astype(jnp.float32),
+        )
+        chances = gaussian.fast_pvalue(cutoff - means, 1)
+        chances += gaussian.fast_pvalue(cutoff + means, 1) if sides == 2 else 0
+        counts = jnp.stack([outcome.true_rejections, outcome.false_rejections])
+        first, second = jnp.where(counts > 0, counts / chances, 0)
+        return outcome._replace(first_control=first, second_control=second)
+
+
+class ConditionalRisk(eqx.Module):
+    """The risk of one test under an iid prior, as a table over its two-sided level."""
+
+    values: Any
+    slopes: Any
+
+    def surprise(self, loss: Array, level: Array) -> Array:
+        """The loss less its mean given the past, or 0 for a level below the table."""
+        bits = lax.bitcast_convert_type(level, jnp.int64)
+        entry = ((bits >> _DROPPED_BITS) - _FIRST_ENTRY).astype(jnp.int32)
+        within = ((bits & ((1 << _DROPPED_BITS) - 1)) >> 20).astype(jnp.int32).astype(jnp.float32)
+        index = jnp.clip(entry, 0, _ENTRIES - 1).astype(jnp.uint32)
+        value, slope = (table.at[index].get(mode="promise_in_bounds") for table in (self.values, self.slopes))
+        return jnp.where(entry >= 0, loss - (value + slope * within), 0)
+
+
+@jax.jit
+def _conditional_risk(model: TwoPoint | Prior) -> ConditionalRisk:
+    levels = lax.bitcast_convert_type((_FIRST_ENTRY + jnp.arange(_ENTRIES)) << _DROPPED_BITS, jnp.float64)
+    atoms, weights = model.law()
+    cutoffs = gaussian.cutoff(jnp.minimum(levels, 1 - 2.0**-53), 2)
+    risks = weights @ gaussian.testimator(atoms[:, None] / model.sigma, cutoffs, 2)[1]
+    slopes = jnp.diff(risks, append=risks[-1]) / 2.0 ** (_DROPPED_BITS - 20)
+    return ConditionalRisk(risks.astype(jnp.float32), slopes.astype(jnp.float32))
+
+
+def choose_controls(
+    model: Model, procedures: Sequence[Procedure], scoring: Scoring
+) -> LeaveOneOut | ConditionalRisk | None:
+    """Controls that serve every procedure of the call. Serving some would spoil the pairing with the rest."""
+    if type(model.noise) is not Independent:
+        return None
+    leaves_one_out = all(isinstance(each, StepUpRule | SingleStepRule) for each in procedures)
+    if leaves_one_out and isinstance(model, Spikes | TwoPoint) and model.height >= 0:
+        return LeaveOneOut(model.height / model.sigma)
+    few_atoms = isinstance(model, TwoPoint) or (isinstance(model, Prior) and len(model.atoms) <= _MOST_ATOMS)
+    plain = all(
+        isinstance(p, Stream) and type(p).shrinkage is Procedure.shrinkage and p.sides == 2
+        for p in procedures
+    )
+    if few_atoms and plain and scoring.loss is None:
+        return _conditional_risk(with_array_leaves(model))
+    return None
+
+
+def control_means(controls: LeaveOneOut | ConditionalRisk, model: Model) -> dict[str, float]:
+    """The known mean of each field of `Outcome` that serves as a control."""
+    if isinstance(controls, ConditionalRisk):
+        return {"first_control": 0.0}
+    signals = model.signals()
+    assert signals is not None
+    spikes = signals.trials * (1 if signals.prob is None else signals.prob) * bool(controls.height)
+    return {"first_control": spikes, "second_control": model.n - spikes} | (
+        {} if model.fixed else {"non_nulls": spikes}
+    )
+
+
+def regress_out(
+    means: np.ndarray, covariance: np.ndarray, known: dict[str, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Corrects each procedure's mean loss by its regression on the controls, and the covariance to match.
+
+    A control is left out if it rests on few events, or misses its mean as one with an unseen tail would.
+    """
+    fields, change = Outcome._fields, np.eye(means.size)
+    means, targets = means.copy(), np.array(list(known.values()))
+    for procedure, row in enumerate(means):
+        loss = procedure * len(fields) + fields.index("loss")
+        places = procedure * len(fields) + np.array([fields.index(name) for name in known])
+        errors, spreads = means.flat[places] - targets, np.sqrt(covariance[places, places])
+        sizes = np.where(targets > 0, targets, row[fields.index("loss")])
+        sound = (spreads > 1e-12 * sizes) & (spreads < 0.04 * sizes) & (np.abs(errors) < 5 * spreads)
+        places, errors, spreads = places[sound], errors[sound], spreads[sound]
+        correlations = covariance[np.ix_(places, places)] / np.outer(spreads, spreads)
+        slopes = np.linalg.lstsq(correlations, covariance[places, loss] / spreads, rcond=1e-6)[0] / spreads
+        means.flat[loss] -= slopes @ errors
+        change[loss, places] = -slopes
+    return means, change @ covariance @ change.T

@@ -1,0 +1,1 @@
+"""Streaming feature selection on the user's own regression."""

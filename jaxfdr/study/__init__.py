@@ -1,0 +1,1 @@
+"""Studies: a grid of settings in one file, run restartably into one folder."""

@@ -1,0 +1,117 @@
+"""A study's folder. Every file is replaced atomically, and no cell's results are ever deleted."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxfdr.errors import InputError
+
+FORMAT_VERSION = 1
+_OUTPUTS = ("results.csv", "report.html", "figures")
+
+
+class Store:
+    """Cells are kept under the digest of their definition, each with the save before its last."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out. The lock ends with the process, so a killed run leaves none behind."""
+        import fcntl
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self.folder / "manifest.json").exists():
+            for name in _OUTPUTS:
+                if (self.folder / name).exists():
+                    raise InputError(
+                        f"{self.folder} holds a {name} that is not a study's; choose another folder."
+                    )
+        with (self.folder / "lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"Another run is using {self.folder}; wait for it, or choose another folder."
+                ) from None
+            yield
+
+    def write(self, name: str, content: bytes, keep_last: bool = False) -> None:
+        path = self.folder / name
+        draft = path.with_name(f".{path.name}.part")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_last and path.exists():
+                path.replace(path.with_suffix(".previous"))
+            draft.replace(path)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise InputError(
+                f"Cannot write {path} ({error.strerror}); what was saved is intact, and a rerun resumes."
+            ) from None
+
+    def manifest(self) -> dict[str, Any]:
+        path = self.folder / "manifest.json"
+        try:
+            manifest = json.loads(path.read_bytes())
+            version = manifest["format_version"]
+        except FileNotFoundError:
+            raise InputError(f"{self.folder} holds no study: it has no manifest.json.") from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{path} is damaged or not a study's; move it and the outputs aside, and run again."
+            ) from None
+        if version != FORMAT_VERSION:
+            raise InputError(f"{self.folder} has format version {version}, which needs a newer jaxfdr.")
+        return manifest
+
+    def begin(self, manifest: dict[str, Any]) -> None:
+        """Writes the manifest. The outputs of a different study move to earlier/ first."""
+        if (self.folder / "manifest.json").exists():
+            old = self.manifest()
+            if any(old[part] != manifest[part] for part in ("study", "entries")):
+                content = json.dumps(old, indent=1).encode()
+                archive = f"earlier/{old['started'].replace(':', '')}-{_digest(content)[:6]}"
+                self.write(f"{archive}/manifest.json", content)
+                for name in _OUTPUTS:
+                    if (self.folder / name).exists():
+                        shutil.move(self.folder / name, self.folder / archive / name)
+        self.write("manifest.json", json.dumps(manifest, indent=1).encode())
+
+    def save_cell(self, key: str, record: dict[str, Any]) -> None:
+        body = json.dumps(record).encode()
+        self.write(
+            f"cells/{key}.jsonl", b'%s\n{"sha256": "%s"}\n' % (body, _digest(body).encode()), keep_last=True
+        )
+
+    def cell(self, key: str, repair: bool = False) -> dict[str, Any]:
+        """The last sound save of a cell, or {}. With `repair`, a damaged file is set aside."""
+        for suffix in (".jsonl", ".previous"):
+            path = self.folder / "cells" / f"{key}{suffix}"
+            try:
+                body, _, check = path.read_bytes().partition(b"\n")
+            except FileNotFoundError:
+                continue
+            if _digest(body).encode() in check:
+                return json.loads(body)
+            logging.getLogger("jaxfdr").warning(
+                "%s is damaged; that cell goes on from its last sound save.", path
+            )
+            if repair:
+                path.replace(path.with_name(f"{path.name}.damaged"))
+        return {}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
