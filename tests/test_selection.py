@@ -26,9 +26,7 @@ def test_each_step_is_a_least_squares_refit(procedure, intercept):
     found, kept = jf.select(x, y, procedure, intercept=intercept), []
 
     def refit(columns):
-        return sm.OLS(y, np.column_stack([np.ones(80)] * intercept + [x[:, k] for k in columns])).fit(
-            method="qr"
-        )
+        return sm.OLS(y, np.column_stack([np.ones(80)] * intercept + [x[:, k] for k in columns])).fit()
 
     for step in found.path.itertuples():
         assert step.pvalue == pytest.approx(refit([*kept, step.feature]).pvalues[-1], rel=1e-6)

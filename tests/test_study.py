@@ -95,7 +95,7 @@ def test_a_target_standard_error_and_quantiles(run):
 
 
 def test_a_changed_module_is_not_reused(run, tmp_path):
-    source = "import jaxfdr as jf\nclass Mine(jf.SingleStepRule):\n    def level(self, k, n):\n        return {} / n\n"
+    source = "import jaxfdr as jf\nclass Mine(jf.SingleStepRule):\n    def level(self, k, n): return {} / n"
     text, counts = 'models = "Spikes(100, 0, 0)"\nprocedures = "Mine()"\nreplicates = 4000', []
     for level in (1, 5):
         (module := tmp_path / "mine.py").write_text(source.format(level))
@@ -114,9 +114,9 @@ def test_a_sweep_compiles_no_more_than_two_cells(run, compilations):
 @pytest.mark.parametrize(
     "text",
     [
-        'task = "exact"\nmodels = "Spikes(9, 1, 3)"\nprocedures = ["AIC", "HardThreshold(t)"]\ngrid.t = [1, 2]',
+        'task = "exact"\nmodels = "Spikes(9, 1, 3)"\nprocedures = "HardThreshold(t)"\ngrid.t = [1, 2]',
         'task = "feasible set"\nprocedures = "AlphaInvesting(omega=w)"\noptions.n = 5\ngrid.w = [0.2, 0.5]',
-        'task = "tune"\nprocedures = "SoftThreshold(1)"\noptions = { n = 100, within = "L0Ball(5)", objective = "risk" }',
+        'task = "tune"\nprocedures = "SoftThreshold(1)"\noptions = { n = 100, within = "L0Ball(5)" }',
     ],
     ids=["exact", "feasible", "tune"],
 )

@@ -46,7 +46,7 @@ class Adversary:
         self.ranges = [(rule, wealth_range(rule, self.n)) for rule in rules]
         self._memo = current_memo()
         self._contests: dict[int, tuple[Contest, int]] = {}
-        sizes = (32, 64, 128, 256, 512, 1024, 2048, 4096)
+        sizes = [16] * self.two_rules + [32, 64, 128, 256, 512, 1024, 2048, 4096]
         self.sizes = [size for size in sizes if size ** len(rules) * max(self.n, 400) <= _MOST_STATE_STEPS]
 
     @property

@@ -237,6 +237,7 @@ def run(
     module: Annotated[
         str | None, Option(help="A .py file or module with your own models and procedures.")
     ] = None,
+    replicates: Annotated[float | None, Option(help="Overrides the count in the file.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only check the file, and forecast time and memory.")
     ] = False,
@@ -248,7 +249,7 @@ def run(
     """Run a study: a grid of settings, restartable, with a report."""
     _read(None)
     if dry_run:
-        forecast = jf.dry_run(study, module=module)
+        forecast = jf.dry_run(study, module=module, replicates=replicates)
         print(json.dumps(forecast._asdict()) if form is Format.json else forecast)
         return
     if out is None:
@@ -257,7 +258,7 @@ def run(
         raise InputError("Several processes need --coordinator.")
     cluster = None if coordinator is None else jf.Cluster(coordinator, processes, process_id)
     with leaving_at_once(enabled=cluster is not None):
-        results = jf.run(study, out, module=module, cluster=cluster)
+        results = jf.run(study, out, module=module, replicates=replicates, cluster=cluster)
     if results is not None:
         print(f"The report is {out / 'report.html'}.", file=sys.stderr)
         emit(results, form, None)

@@ -12,22 +12,16 @@ from jaxfdr.plots.style import line, new_figure, plain, series
 
 def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = (), title: str = "") -> Figure:
     """Linear and log(1 + risk) axes. The two-point paths and the guide lines are those of the first set."""
-    first = sets[0].adversary
-    figure, (linear, logged) = new_figure(title or sets[0].rows[0].model, 1, 2, (9.5, 4.6 + 0.17 * len(sets)))
+    first, (shared, labels) = sets[0].adversary, _labels(sets)
+    figure, (linear, logged) = new_figure(title or shared, 1, 2, (9.5, 4.6 + 0.17 * len(sets)))
     top = np.vstack([each.boundary for each in sets]).max(0) * 1.05
     guide = np.expm1(np.linspace(0, np.log1p(top[0]), 100))
     paths = [sets[0].two_point_path(height) for height in heights]
     for axes, shift in ((linear, 0), (logged, 1)):
         for index, each in enumerate(sets):
             x, y = _outline(each.boundary).T + shift
-            rival = (
-                ""
-                if repr(each.adversary.versus) == repr(first.versus)
-                else f" against {each.adversary.versus}"
-            )
-            size = f", n = {each.adversary.n}" * (len({other.adversary.n for other in sets}) > 1)
             axes.fill(x, y, color=line(index)["color"], alpha=0.08, linewidth=0)
-            axes.plot(x, y, label=plain(f"{each.adversary.procedure}{rival}{size}", 130), **line(index))
+            axes.plot(x, y, label=plain(labels[index], 130), **line(index))
         for index, (height, path) in enumerate(zip(heights, paths, strict=True), len(sets)):
             look = series(index) | {"linestyle": "-", "linewidth": 0.8, "markersize": 3, "markevery": 0.08}
             axes.plot(*path.T + shift, label=f"two-point models of height {height:g}", **look)
@@ -42,9 +36,25 @@ def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = (
     linear.set(xlim=(-0.02 * top[0], top[0]), ylim=(0, top[1]))
     logged.set(xscale="log", yscale="log", ylim=(0.9, 1.3 * (1 + top[1])))
     figure.legend(
-        *linear.get_legend_handles_labels(), loc="outside lower center", ncols=2, fontsize=8, frameon=False
+        *linear.get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=1 if max(map(len, labels)) > 80 else 2,
+        fontsize=8,
+        frameon=False,
     )
     return figure
+
+
+def _labels(sets: Sequence[FeasibleSet]) -> tuple[str, list[str]]:
+    """What all the sets have in common, and what tells each from the others."""
+    parts = [
+        (repr(a.procedure), f"against {a.versus or 'the oracle'}", f"n = {a.n:,}")
+        for a in (each.adversary for each in sets)
+    ]
+    differs = [len(set(column)) > 1 for column in zip(*parts, strict=True)]
+    shared = ", ".join(part for part, varies in zip(parts[0], differs, strict=True) if not varies)
+    labels = [", ".join(part for part, varies in zip(each, differs, strict=True) if varies) for each in parts]
+    return shared, [label or "the feasible set" for label in labels]
 
 
 def _outline(boundary: np.ndarray) -> np.ndarray:

@@ -28,7 +28,14 @@ def plot_lines(
     rows, width = math.ceil(len(names) / columns), max(6.4, 3.4 * columns)
     labels = [_label(keys, values) for values, _ in lines]
     legend_columns = max(1, min(5, int(width * 14 / (8 + max(map(len, labels))))))
-    size = width, 0.8 + (3.2 if columns == 1 else 2.6) * rows + 0.2 * math.ceil(len(lines) / legend_columns)
+    title_lines = len(title) // int(11 * width)
+    size = (
+        width,
+        0.2 * title_lines
+        + 0.8
+        + (3.2 if columns == 1 else 2.6) * rows
+        + 0.2 * math.ceil(len(lines) / legend_columns),
+    )
     figure, axes = new_figure(title, rows, columns, size)
     handles = {}
     for index, (_, points) in enumerate(lines):

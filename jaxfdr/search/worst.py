@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LONGEST_LISTED = 1_000_000
-_FRESH_TESTS = 1 << 30
+_FRESH_TESTS = 1 << 29
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -72,16 +72,12 @@ class WorstCase(Result):
         return getattr(self.model, name)
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {
-            name: getattr(self, name).tolist()
-            for name in ("means", "atoms", "weights")
-            if hasattr(self, name)
-        }
+        lists = {k: getattr(self, k).tolist() for k in ("means", "atoms", "weights") if hasattr(self, k)}
         starts = [float(history[-1]) for history in self.histories]
         return super().to_dict() | lists | {"upper_bound": self.upper_bound, "starts": starts}
 
     def plot(self) -> "Figure":
-        """The winner beside the convergence; for a process, its mean by time and wealth and one realisation."""
+        """The winner and the convergence; for a process, its mean by time and wealth, and one path."""
         from jaxfdr.plots.worst import plot_process, plot_search
 
         return (plot_process if isinstance(self.model, AdaptiveMeans) else plot_search)(self)

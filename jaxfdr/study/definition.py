@@ -149,8 +149,11 @@ def _plot(table: Any, grid: dict[str, list[Any]], task: str) -> Plot:
     return dataclasses.replace(plot, metrics=metrics)
 
 
-def read_study(path: Path, names: Mapping[str, Any], code: str) -> Study:
-    """`names` are the user's own constructors, and `code` is a digest of the module that defines them."""
+def read_study(path: Path, names: Mapping[str, Any], code: str, count: float | None = None) -> Study:
+    """`names` are the user's own constructors, and `code` is a digest of the module that defines them.
+
+    `count` overrides the replicates.
+    """
     if path.stat().st_size > LARGEST_FILE:
         raise InputError(f"A study file can be at most {LARGEST_FILE:,} bytes.")
     try:
@@ -159,7 +162,7 @@ def read_study(path: Path, names: Mapping[str, Any], code: str) -> Study:
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
     with _at("top level"):
-        _table(document, _KEYS)
+        document = _table(document, _KEYS) | ({} if count is None else {"replicates": count})
         title = checks.instance("title", document.get("title", path.stem), str, "text")
         task = checks.choice(
             "task", re.sub("[ -]", "_", str(document.get("task", "simulate")).strip().lower()), TASKS

@@ -120,19 +120,20 @@ def run(
     out: File,
     *,
     module: File | None = None,
+    replicates: float | None = None,
     cluster: Cluster | None = None,
     progress: bool = True,
 ) -> StudyResults | None:
     """Runs a study file into the folder `out`, and computes only what that folder lacks.
 
-    `module` holds the user's own models and procedures. With a `cluster`, every process makes this
-    call, and only process 0 gets a result.
+    `module` holds the user's own models and procedures, and `replicates` overrides the file's count.
+    With a `cluster`, every process makes this call, and only process 0 gets a result.
     """
     if cluster is not None:
         cluster.join()
     store, team = Store(Path(out)), Team()
     with jax.enable_x64(True):
-        checked = read_study(Path(study), *_own_code(module))
+        checked = read_study(Path(study), *_own_code(module), replicates)
         if not team.leads:
             team.follow(checked)
             return None
@@ -166,10 +167,10 @@ class Forecast(NamedTuple):
         return f"The study is valid: {self.cells:,} cells, {needs}."
 
 
-def dry_run(study: File, *, module: File | None = None) -> Forecast:
+def dry_run(study: File, *, module: File | None = None, replicates: float | None = None) -> Forecast:
     """Checks a study file and forecasts its needs. A simulation is timed on up to three of its cells."""
     with jax.enable_x64(True):
-        checked, team = read_study(Path(study), *_own_code(module)), Team()
+        checked, team = read_study(Path(study), *_own_code(module), replicates), Team()
         cells = sorted(checked.cells.values(), key=lambda cell: cell.cost)
         cost = sum(cell.cost for cell in cells)
         if checked.task != "simulate":

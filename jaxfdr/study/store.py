@@ -80,7 +80,7 @@ class Store:
         """Writes the manifest. The outputs of a different study move to earlier/ first."""
         if (self.folder / "manifest.json").exists():
             old = self.manifest()
-            if any(old[part] != manifest[part] for part in ("study", "entries")):
+            if any(old[part] != manifest[part] for part in ("study", "entries", "replicates")):
                 content = json.dumps(old, indent=1).encode()
                 archive = f"earlier/{old['started'].replace(':', '')}-{_digest(content)[:6]}"
                 self.write(f"{archive}/manifest.json", content)

@@ -3,9 +3,13 @@
 import sys
 
 from jaxfdr.runtime import describe_device
-from scripts.benchmarks import simulation
+from scripts.benchmarks import simulation, tools
 
-SECTIONS = {"main": simulation.main, "device": simulation.device}
+_ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, simulation.untuned
+SECTIONS = {
+    each.__name__: each
+    for each in (*_ALL, tools.exact, tools.search, tools.data, tools.study, tools.commands)
+}
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):
     sys.exit(f"Unknown section {unknown.pop()}; use {', '.join(SECTIONS)}.")

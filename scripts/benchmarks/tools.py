@@ -1,0 +1,142 @@
+"""Everything but simulation: exact risks, searches, data, studies, selection and the command line."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import special, stats
+
+import jaxfdr as jf
+from scripts.benchmarks.simulation import TWO_POINT, UNIVERSAL
+from scripts.benchmarks.timing import once, print_table, seconds
+
+
+def exact():
+    from scripts.benchmarks.cpu_baselines import published_bellman
+
+    published = seconds(lambda: published_bellman(1000, 0.5, 0.0, 1.0))
+    rule, rival = jf.AlphaInvesting(omega=0.25), jf.AlphaInvesting(jf.Geometric(0.001), omega=0.25)
+    cases = {
+        "One direction, n = 1,000": partial(jf.support, UNIVERSAL, 1000, (0, 1)),
+        "One direction, n = 10,000": partial(jf.support, UNIVERSAL, 10_000, (0, 1)),
+        "One direction, n = 100,000": partial(jf.support, UNIVERSAL, 100_000, (0, 1)),
+        "One direction, two rules, n = 200": partial(jf.support, rule, 200, (-1, 1), versus=rival),
+        "The whole set, n = 1,000": partial(jf.feasible_set, UNIVERSAL, 1000),
+        "Every metric of a stream, n = 1,000": partial(jf.exact, TWO_POINT, UNIVERSAL),
+        "Every metric of BH, 50 spikes in 1,000": partial(jf.exact, jf.Spikes(1000, 50, 3), jf.BH(0.1)),
+    }
+    rows = ((name, taken := seconds(work), taken / published) for name, work in cases.items())
+    print_table(
+        "Exact, to 0.1%",
+        ["Case", "Seconds", f"Over the published method's direction ({published:.2f} s)"],
+        rows,
+    )
+
+
+def search():
+    cases = {
+        "Universal, n = 200": (partial(jf.worst_case, UNIVERSAL, 200), 7.8091689),
+        "Universal, n = 1,000": (partial(jf.worst_case, UNIVERSAL, 1000), 10.04806),
+        "BH(0.1), n = 1,000": (partial(jf.worst_case, jf.BH(0.1), 1000), 7.1732751),
+        "BH(0.1), risk in an l1 ball": (
+            partial(jf.worst_case, jf.BH(0.1), 1000, within=jf.LpBall(1, 0.05), objective="risk"),
+            121.37209,
+        ),
+    }
+
+    def rows():
+        for name, (work, record) in cases.items():
+            values = []
+            times = [once(lambda s=seed, w=work, v=values: v.append(w(seed=s).value)) for seed in range(10)]
+            simulated = work(engine="simulation").value
+            yield name, f"{record:.6g}", f"{min(values):.6g}", max(times), f"{simulated / record:.2%}"
+
+    header = ["Case", "Earlier record", "Least of 10 seeds", "Most seconds", "Simulation alone"]
+    print_table("Searches", header, rows())
+
+
+def _select_by_loop(columns, y):
+    """The same selection as a plain NumPy loop."""
+    basis, residual, wealth = np.ones((1, len(y))) / len(y) ** 0.5, y - y.mean(), 0.5
+    for column in columns:
+        new = column - (basis @ column) @ basis
+        new /= np.sqrt(new @ new)
+        effect, freedom = new @ residual, len(y) - len(basis) - 1
+        pvalue = 2 * special.stdtr(
+            freedom, -abs(effect) / np.sqrt((residual @ residual - effect**2) / freedom)
+        )
+        level = wealth - 1 / np.log2(1 + 2 ** (1 / wealth))
+        wealth += 0.5 * (pvalue <= level) - level
+        if pvalue <= level:
+            basis, residual = np.vstack([basis, new]), residual - effect * new
+    return len(basis) - 1
+
+
+def data():
+    rng = np.random.default_rng(0)
+    pvalues, columns = rng.random(10**7) ** 1.2, rng.normal(size=(100_000, 1000))
+    y = columns[5:100:5].sum(0) / 2 + rng.normal(size=1000)
+    assert _select_by_loop(columns, y) == len(jf.select(columns.T, y, UNIVERSAL).features)
+
+    def rows():
+        loop = seconds(lambda: _select_by_loop(columns, y), 1)
+        for n in (10, 1000, 10**7):
+            own, peer = (
+                seconds(partial(jf.apply, jf.BH(), pvalues[:n])),
+                seconds(partial(stats.false_discovery_control, pvalues[:n])),
+            )
+            yield f"BH on {n:,} p-values, beside SciPy", own, peer / own
+        for kind in (jf.LORD, jf.SAFFRON, jf.ADDIS):
+            yield f"{kind.__name__} on 10⁶ p-values", seconds(partial(jf.apply, kind(), pvalues[: 10**6])), ""
+        for name, source in (("a matrix", lambda: columns.T), ("a generator", lambda: iter(columns))):
+            own = seconds(lambda source=source: jf.select(source(), y, UNIVERSAL))
+            yield f"Selecting from {name} of 100,000 columns, beside a NumPy loop", own, loop / own
+
+    print_table("Your own data", ["Case", "Seconds", "Peer / jaxfdr"], rows())
+
+
+def study():
+    grid = (
+        f"grid.q = {np.linspace(0.05, 0.15, 20).tolist()}\ngrid.height = {np.linspace(2.5, 3.5, 10).tolist()}"
+    )
+    text = f'models = "Spikes(1000, 50, height)"\nprocedures = "BH(q)"\n{grid}'
+
+    def rows(folder):
+        (path := Path(folder) / "sweep.toml").write_text(text)
+        jf.run(path, Path(folder) / "warm", replicates=2, progress=False)
+        long_call = (
+            seconds(partial(jf.simulate, jf.Spikes(1000, 50, 3), jf.BH(0.1), 1e7, progress=False), 2) / 1e7
+        )
+        for count in (1e5, 1e6):
+            taken = once(partial(jf.run, path, Path(folder) / str(count), replicates=count, progress=False))
+            yield f"{count:,.0f}", taken, f"{200 * count * long_call / taken:.0%}"
+
+    with tempfile.TemporaryDirectory() as folder:
+        header = ["Replicates a cell", "Seconds, report included", "Share of one long call's rate"]
+        print_table("A study of 200 cells", header, rows(folder))
+
+
+def commands():
+    def rows(folder):
+        np.savetxt(path := Path(folder) / "p.csv", np.linspace(0, 1, 1000), header="p", comments="")
+        for arguments in (
+            ["--help"],
+            ["simulate", "Spikes(1000, 50, 3)", "BH(0.1)", "--replicates", "1e4"],
+            ["exact", "Spikes(1000, 50, 3)", "BH(0.1)"],
+            ["apply", str(path), "BH"],
+            ["feasible-set", repr(UNIVERSAL), "--n", "1000"],
+            ["worst-case", repr(UNIVERSAL), "--n", "1000"],
+        ):
+            command, environment = (
+                [sys.executable, "-m", "jaxfdr", *arguments],
+                os.environ | {"XDG_CACHE_HOME": folder},
+            )
+            work = partial(subprocess.run, command, env=environment, capture_output=True, check=True)
+            yield arguments[0], once(work), min(once(work), once(work))
+
+    with tempfile.TemporaryDirectory() as folder:
+        print_table("The command line, in seconds", ["Command", "First time", "Again"], rows(folder))
