@@ -40,6 +40,8 @@ def rounded_cells(row: Row) -> list[str]:
     """The row's numbers, rounded to two digits of their uncertainty."""
     if math.isnan(row.estimate):
         return [row.metric, "n/a", "", "", ""]
+    if math.isnan(row.stderr):
+        return [row.metric, f"{row.estimate:.3g}", "n/a", "", ""]
     size, uncertainty = max(abs(row.low), abs(row.high)), row.stderr or (row.high - row.low) / 2
     form = ".8g"
     if uncertainty > 0:

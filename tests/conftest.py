@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -7,6 +8,14 @@ import pytest
 os.environ["MPLBACKEND"] = "Agg"
 _cache = tempfile.TemporaryDirectory(prefix="jaxfdr-tests-")
 os.environ["XDG_CACHE_HOME"] = _cache.name
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """JAX's caches hold millions of objects, which Python's collector would otherwise keep walking."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_unconfigure():

@@ -99,6 +99,7 @@ def test_files_as_people_save_them(cli, tmp_path, text):
         ("gene,p\na,0,05\n", "Line 2 has 3 cells"),
         ("gene,p\n\na,<0.001\n", "line 3"),
         ("gene,p\na,0.1\nTotal,0.1\n", "summary"),
+        ("<0.001\n0.02\n0.04\n", "line 1"),
         ("gene,p\n", "no rows"),
         ("", "no rows"),
     ],

@@ -34,7 +34,7 @@ def test_undefined_power_is_null_in_json(cli):
 
 
 def test_worst_case_returns_its_means(cli):
-    document = json.loads(cli("worst-case", "AlphaInvesting(omega=0.5)", "--n", 6, "--format", "json")[1])
+    document = json.loads(cli("worst-case", "RIC", "--n", 6, "--starts", 1, "--format", "json")[1])
     assert len(document["means"]) == 6
     assert document["rows"][0]["estimate"] > 1
 

@@ -39,3 +39,11 @@ def test_controlled_intervals_cover(model, procedure):
 def test_controls_cut_the_variance_tenfold(model, procedure):
     sharp, plain = (jf.simulate(model, procedure, 1e4, controls=flag).get("risk") for flag in (True, False))
     assert sharp.stderr**2 < plain.stderr**2 / 10
+
+
+@pytest.mark.parametrize("prob", [0.01, 0.1])
+def test_intervals_cover_when_a_stream_seldom_rejects(prob):
+    model, procedure = jf.TwoPoint(100, prob, 2), jf.AlphaInvesting()
+    truth, runs = jf.exact(model, procedure, tolerance=1e-7).get("risk").estimate, 200
+    rows = [jf.simulate(model, procedure, 2000, seed).get("risk") for seed in range(runs)]
+    assert np.mean([row.low <= truth <= row.high for row in rows]) > 0.95 - 4 * np.sqrt(0.95 * 0.05 / runs)

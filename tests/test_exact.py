@@ -160,3 +160,26 @@ def test_no_exact_form_points_to_simulate(cli, model, procedure):
 def test_the_command(cli):
     rows = json.loads(cli("exact", "TwoPoint(20, 0.1, 3)", UNIVERSAL, "--format", "json")[1])["rows"]
     assert [jf.Row(**row) for row in rows] == list(jf.exact(jf.TwoPoint(20, 0.1, 3), UNIVERSAL).rows)
+
+
+def test_extremes():
+    assert_bracketed(jf.exact(jf.Spikes(1e15, 0, 0), jf.Bonferroni(0.05)).get("fdr"), -np.expm1(-0.05), 0)
+    far, near = (jf.exact(jf.Spikes(100, 10, height), jf.BH(0.1)).get("risk") for height in (1e8, 20))
+    assert far.estimate == pytest.approx(near.estimate)
+
+
+@pytest.mark.parametrize(("w0", "omega"), [(1, 1), (2, 0.5), (3, 0.9), (1.7, 0.3)])
+def test_the_bracket_holds_where_the_level_is_capped(w0, omega):
+    for rule, level_of in (
+        (jf.Universal(), universal_level),
+        (jf.Geometric(0.5), lambda w: np.minimum(w / 2, 1)),
+    ):
+        wealth, chance, rejections = np.array([float(w0)]), np.ones(1), 0
+        for _ in range(12):
+            level = level_of(wealth)
+            rejections += chance @ level
+            wealth = np.append(wealth - level, wealth - level + omega)
+            chance = np.append(chance * (1 - level), chance * level)
+        result = jf.exact(jf.Means(np.zeros(12)), jf.AlphaInvesting(rule, w0, omega))
+        assert_bracketed(result.get("rejections"), rejections, 1e-12)
+        assert_bracketed(result.get("fwer"), 1 - chance[0], 1e-12)

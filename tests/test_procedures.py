@@ -42,7 +42,8 @@ def test_simulated_reference(case):
         (jf.Bonferroni, "b"),
     ],
 )
-def test_statsmodels_agrees(kind, method):
+def test_statsmodels_agrees(kind, method, monkeypatch):
+    monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels calls it, and it is slow in a large process
     for seed in range(30):
         pvalues, rate = two_sided(mixed_z(seed)), 0.01 + seed / 40
         rejected, adjusted, *_ = multipletests(pvalues, rate, method)
@@ -224,3 +225,8 @@ def test_degenerate_replicates_leave_no_nan():
     model = jf.Spikes(300, 3, 1e6, noise=jf.Equicorrelated(1))
     procedures = [jf.LocalFDR(null="empirical"), jf.Storey(lam="smoother"), jf.BirgeMassart()]
     assert np.isfinite([row[3:] for row in jf.simulate(model, procedures, 500).rows]).all()
+
+
+def test_storey_keeps_its_fdr_with_few_tests():
+    row = jf.simulate(jf.Spikes(20, 0, 0), jf.Storey(0.05), 1e6).get("fdr")
+    assert row.estimate < 0.05 + 4 * row.stderr

@@ -231,7 +231,7 @@ def test_an_unused_gpu_is_pointed_out(monkeypatch, tmp_path):
     assert "jax[cuda13]" in runtime.unused_gpu_advice()
 
 
-LONG = 'models = "Spikes(200, 10, 3)"\nprocedures = "BH(q)"\nreplicates = 6e6\ngrid.q = [0.1, 0.2]'
+LONG = 'models = "Spikes(200, 10, 3)"\nprocedures = "BH(q)"\nreplicates = 5e6\ngrid.q = [0.1, 0.2]'
 # Saves after every stretch, and skips the report, so that a short study shows what a long one would.
 EAGER = (
     "from jaxfdr.study import cells, running; cells.SAVE_SECONDS = 0; running.write_report = lambda *_: 0\n"

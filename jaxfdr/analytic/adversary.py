@@ -1,7 +1,7 @@
 """A checked contest between a rule and a rival, solved on ever finer grids."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from jaxfdr import checks, gaussian
 from jaxfdr.analytic.bellman import Contest, solve
 from jaxfdr.analytic.refine import Settled, refine
-from jaxfdr.analytic.wealth_grid import make_grid, wealth_range
+from jaxfdr.analytic.wealth_grid import grid_sizes, make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.memo import current_memo
 from jaxfdr.procedures.investing import AlphaInvesting
@@ -48,6 +48,10 @@ class Adversary:
         self._contests: dict[int, tuple[Contest, int]] = {}
         sizes = [16] * self.two_rules + [32, 64, 128, 256, 512, 1024, 2048, 4096]
         self.sizes = [size for size in sizes if size ** len(rules) * max(self.n, 400) <= _MOST_STATE_STEPS]
+
+    @property
+    def _refined_sizes(self) -> Sequence[int]:
+        return min((grid_sizes(rule, ends, self.sizes) for rule, ends in self.ranges), key=len)
 
     @property
     def names(self) -> tuple[str, str]:
@@ -106,6 +110,6 @@ class Adversary:
 
     def _refine(self, evaluate: Callable[[int], np.ndarray], allowed: Callable[[np.ndarray], Any]) -> Settled:
         # A maximum has kinks, around which three grids can agree better than they are right.
-        settled = refine(evaluate, self.sizes, allowed)
+        settled = refine(evaluate, self._refined_sizes, allowed)
         least = np.nan_to_num(np.asarray(allowed(settled.values)) / 5, posinf=0)
         return settled._replace(errors=np.maximum(settled.errors, least))

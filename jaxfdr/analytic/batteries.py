@@ -72,7 +72,7 @@ def single_step(groups: Groups, rule: CutoffRule) -> Totals:
         logs = _log_complement(-rates.power * jnp.expm1(-x))
         return (counts * rates.false) @ jnp.exp(counts @ logs - logs - x)
 
-    nodes, weights = reciprocal_rule(counts.sum())
+    nodes, weights = reciprocal_rule(counts.sum(), 128)
     false_share, any_false = (
         lax.map(weighted_false, nodes) @ weights,
         -jnp.expm1(counts @ _log_complement(rates.false)),
@@ -135,10 +135,16 @@ def _while_alive(step: Any, mass_of: Any, start: Any, inputs: Any, reverse: bool
     return lax.scan(jax.checkpoint(guarded, prevent_cse=False), start, inputs, reverse=reverse)[0]
 
 
+def within_reach(means: Any, sides: int) -> Any:
+    """Means past 50 are always rejected, at the same risk. Held there, their squares cannot swamp it."""
+    return means.clip(-50 if sides == 2 else None, 50)
+
+
 def step_rule(groups: Groups, rule: CutoffRule, sizes: Sizes) -> Totals:
     """A step-up or step-down rule, for one or two groups."""
     if len(groups.counts) == 1:
         groups = Groups(jnp.append(groups.counts, 0), *(jnp.tile(part, (2, 1)) for part in groups[1:]))
+    groups = groups._replace(atoms=within_reach(groups.atoms, rule.sides))
     ranks = jnp.arange(1.0, sizes.ranks + 1)
     energies = (groups.weights * groups.atoms**2).sum(1)
     # Rank 0 has an infinite cutoff.

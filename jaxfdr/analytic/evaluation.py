@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxfdr import checks
-from jaxfdr.analytic.batteries import Sizes, Totals, chain_sizes, single_step, step_rule
+from jaxfdr.analytic.batteries import Sizes, Totals, chain_sizes, single_step, step_rule, within_reach
 from jaxfdr.analytic.groups import Groups
 from jaxfdr.analytic.refine import Settled, error_note, refine
 from jaxfdr.analytic.streams import stream_loss, stream_totals
-from jaxfdr.analytic.wealth_grid import make_grid, wealth_range
+from jaxfdr.analytic.wealth_grid import grid_sizes, make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model, require_model
@@ -128,13 +128,19 @@ def _settle(
         ends = wealth_range(procedure, n, np.abs(means).max() / model.sigma)
         settled = refine(
             lambda nodes: at(ends, (n, nodes))(model, procedure),
-            [size for size in GRID_SIZES if size * n <= 512 * LONGEST_STREAM],
+            grid_sizes(procedure, ends, [size for size in GRID_SIZES if size * n <= 512 * LONGEST_STREAM]),
             lambda values: tolerance * np.abs(values) + 1e-12,
         )
         function, cancelled = at(ends, (n, settled.size)), 0.0
     else:
         sizes = None if isinstance(procedure, SingleStepRule) else chain_sizes(_step_groups(model), procedure)
-        function, cancelled = at(None, sizes), 0 if sizes is None else 1e-11 * float(counts @ means**2)
+        function, cancelled = (
+            at(None, sizes),
+            0
+            if sizes is None
+            else 1e-11
+            * float(counts @ (model.sigma * within_reach(means / model.sigma, procedure.sides)) ** 2),
+        )
         values = np.asarray(function(model, procedure))
         settled = Settled(values, 1e-9 * np.abs(values) + 1e-16, 0, True)
     named, extra = dict(zip(_NAMES, settled.values, strict=True)), dict.fromkeys(_NAMES, 0.0)
@@ -229,7 +235,7 @@ def exact_risks(model: Model, procedures: Sequence[Procedure]) -> Settled | None
         ends = wealth_range(leaves[1], model.n)
         settled = refine(
             lambda nodes: _stream_risk(*leaves, ends, model.n, nodes),
-            GRID_SIZES[2:],
+            grid_sizes(leaves[1], ends, GRID_SIZES[2:]),
             lambda risk: 1e-4 * risk,
         )
         return float(settled.values), float(settled.errors), settled.met

@@ -25,9 +25,15 @@ if TYPE_CHECKING:
 _MOST_DIRECTIONS = 2000
 
 
+def signs_note(procedures: Sequence[Procedure]) -> str:
+    """A one-sided test never rejects a very negative mean, whose risk has no bound, so none is tried."""
+    return " of at least 0" if any(each.sides == 1 for each in procedures) else ""
+
+
 def contest_rows(adversary: Adversary, names: Sequence[str], values: Any, errors: Any) -> tuple[Row, ...]:
     """Rows for figures that range over all mean processes."""
-    model = f"Any process of {adversary.n} means, against {adversary.versus or 'the oracle'}"
+    means = f"{adversary.n} means{signs_note([adversary.procedure])}"
+    model = f"Any process of {means}, against {adversary.versus or 'the oracle'}"
     return tuple(
         bracketed(model, repr(adversary.procedure), *each) for each in zip(names, values, errors, strict=True)
     )

@@ -63,10 +63,12 @@ class Groups(NamedTuple):
         return {"oracle_loss": oracle_loss, "non_nulls": self.total(~is_null(self.atoms, sides))}
 
 
-def reciprocal_rule(n: Array) -> tuple[Array, Array]:
+def reciprocal_rule(n: Array, nodes: int) -> tuple[Array, Array]:
     """Nodes x and weights w with Σ w exp(-x R) = 1 / R for 1 <= R <= n, to a relative 2e-6 or better.
+
+    That takes 72 nodes for n up to 1e5, and 128 up to 1e15.
 
     It turns E[V / R] into expectations of V exp(-x R), which multiply out test by test.
     """
-    logs = jnp.linspace(np.log(1e-8) - jnp.log(n), np.log(20), 72)
+    logs = jnp.linspace(np.log(1e-8) - jnp.log(n), np.log(20), nodes)
     return jnp.exp(logs), jnp.exp(logs) * (logs[1] - logs[0])

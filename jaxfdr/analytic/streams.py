@@ -39,7 +39,7 @@ def stream_loss(grid: WealthGrid, groups: Groups, n: int) -> Array:
 
 def stream_totals(grid: WealthGrid, groups: Groups, n: int) -> Totals:
     """Every outcome. The FDR comes from E[exp(-x R)] and E[V exp(-x R)] at the nodes of `reciprocal_rule`."""
-    nodes, weights = reciprocal_rule(jnp.asarray(float(n)))
+    nodes, weights = reciprocal_rule(jnp.asarray(float(n)), 72)
     discount, plain, weighted = jnp.exp(-nodes), slice(4, 4 + len(nodes)), slice(4 + len(nodes), None)
 
     def step(values: Array, rates: Rates) -> Array:

@@ -6,6 +6,7 @@ That converges as the fourth power of the spacing, where a straight line gives t
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -18,6 +19,7 @@ from jaxfdr.errors import InputError
 from jaxfdr.procedures.investing import AlphaInvesting
 
 _POOREST = 1e-300
+_TOP_MARGIN = 0.2
 _PROBES = 16
 _FINE_POINTS = 8192
 
@@ -70,7 +72,7 @@ def _cutoffs(procedure: AlphaInvesting, wealth: Array) -> Array:
 
 def _successors(procedure: AlphaInvesting, wealth: Array) -> tuple[Array, Array]:
     level = procedure.level(wealth)
-    missed, rejected = (procedure.settle(wealth, level, outcome) for outcome in (False, True))
+    missed, rejected = (procedure.update(wealth, level, jnp.full_like(level, p)) for p in (2, 0))
     return jnp.maximum(missed, _POOREST), jnp.maximum(rejected, _POOREST)
 
 
@@ -103,12 +105,24 @@ def wealth_range(procedure: AlphaInvesting, n: int, largest_mean: float = math.i
     return ends
 
 
+@jax.jit
+def _is_kinked(procedure: AlphaInvesting, ends: Array) -> Array:
+    wealth = jnp.exp(jnp.linspace(ends[0], ends[1] + _TOP_MARGIN, _FINE_POINTS))
+    return jnp.any(procedure.level(wealth) >= jnp.minimum(wealth, 1))
+
+
+def grid_sizes(procedure: AlphaInvesting, ends: Array, sizes: Sequence[int]) -> Sequence[int]:
+    """The sizes to refine through: the finest alone if the level can hit its cap, which leaves kinks."""
+    return sizes[-3:] if _is_kinked(procedure, ends) else sizes
+
+
 def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:
     """Nodes that are evenly spaced in the cutoff and in log(wealth + omega), taken together."""
     margin = 0.02 * (ends[1] - ends[0]) + 0.02
-    fine = jnp.linspace(
-        jnp.maximum(ends[0] - margin, math.log(_POOREST)), ends[1] + jnp.minimum(margin, 0.2), _FINE_POINTS
-    )
+    # Wealth cannot grow at level 1, so paths pile up below that kink, and no cubic may straddle it.
+    capped = procedure.level(jnp.exp(ends[1] + _TOP_MARGIN)) >= 1
+    top = ends[1] + jnp.where(capped, 0, jnp.minimum(margin, _TOP_MARGIN))
+    fine = jnp.linspace(jnp.maximum(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
     wealth = jnp.exp(fine)
     steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth))) + jnp.diff(jnp.log(wealth + procedure.omega))
     distance = jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])

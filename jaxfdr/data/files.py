@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -92,9 +93,11 @@ def _find_header(lines: list[str], column: Any, z: bool) -> tuple[str, int | Non
     whole_lines = samples.get("\t", [])
     if all(len(cells) == 1 for cells in whole_lines):
         numbers = [read_number(cells[0]) for cells in whole_lines]
-        if None not in numbers:
-            return "\t", None
-        if any(number is not None and not math.isnan(number) for number in numbers) and numbers[0] is None:
+        # A first line such as <0.001 is a value that cannot be read, and must not pass for a header.
+        if None not in numbers[:1] or re.search(r"[.,]\d|^\W*\d", whole_lines[0][0]):
+            if None not in numbers or sum(number is not None for number in numbers) > len(numbers) / 2:
+                return "\t", None
+        elif any(number is not None and not math.isnan(number) for number in numbers):
             return "\t", 0
     return max(samples, key=lambda s: (len(samples[s][0]) > 1, s != " ", len(samples[s][0])), default=","), 0
 

@@ -66,7 +66,7 @@ class L0Ball(Constraint):
 
 
 class _PowerBall(Constraint):
-    p: float = real("[0.01, 100]")
+    p: float = real("[0.01, 20]")
     eta: float = real("(0, 1e6]")
 
     def tallest(self, n: int) -> float:

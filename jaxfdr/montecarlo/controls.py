@@ -25,6 +25,8 @@ from jaxfdr.procedures.selectors import SingleStepRule, StepUpRule
 from jaxfdr.spec import with_array_leaves
 
 FEWEST_REPLICATES = 2000
+_NOISIEST = 0.04  # as a relative standard error: some 600 events
+_ROUNDING = 1e-6
 _MOST_ATOMS = 16
 # The table has 256 entries for each halving of the level, from 1 down to 2^-64.
 _DROPPED_BITS, _ENTRIES = 44, 64 * 256 + 1
@@ -115,15 +117,19 @@ def regress_out(
     """
     fields, change = Outcome._fields, np.eye(means.size)
     means, targets = means.copy(), np.array(list(known.values()))
+    rounding = np.zeros(means.size)
     for procedure, row in enumerate(means):
         loss = procedure * len(fields) + fields.index("loss")
         places = procedure * len(fields) + np.array([fields.index(name) for name in known])
         errors, spreads = means.flat[places] - targets, np.sqrt(covariance[places, places])
         sizes = np.where(targets > 0, targets, row[fields.index("loss")])
-        sound = (spreads > 1e-12 * sizes) & (spreads < 0.04 * sizes) & (np.abs(errors) < 5 * spreads)
+        sound = (spreads > 1e-12 * sizes) & (spreads < _NOISIEST * sizes) & (np.abs(errors) < 5 * spreads)
+        # What the controls leave comes from the rejections, so its spread is known only if they are many.
+        rejections = procedure * len(fields) + fields.index("rejections")
+        sound &= np.sqrt(covariance[rejections, rejections]) < _NOISIEST * means.flat[rejections]
         places, errors, spreads = places[sound], errors[sound], spreads[sound]
         correlations = covariance[np.ix_(places, places)] / np.outer(spreads, spreads)
         slopes = np.linalg.lstsq(correlations, covariance[places, loss] / spreads, rcond=1e-6)[0] / spreads
         means.flat[loss] -= slopes @ errors
-        change[loss, places] = -slopes
-    return means, change @ covariance @ change.T
+        change[loss, places], rounding[loss] = -slopes, (_ROUNDING * means.flat[loss]) ** 2 * sound.any()
+    return means, change @ covariance @ change.T + np.diag(rounding)

@@ -28,12 +28,15 @@ class Estimates(NamedTuple):
     exact: tuple[str, ...]
     typical_loss: float
     kind: Any = Outcome
+    loss_has_variance: bool = True
 
     def figure(self, metric: Metric, procedure: int) -> Figure:
         """The estimate, its standard error, and its interval."""
         value, gradient, event = self._linearise(metric, procedure)
         if math.isnan(value):
             return _UNDEFINED
+        if metric.numerator == "loss" and not self.loss_has_variance:
+            return value, *_UNDEFINED[1:]
         stderr = self._stderr(gradient, value)
         if stderr == 0:
             reach = -math.log(_TAIL) * event
@@ -50,8 +53,8 @@ class Estimates(NamedTuple):
         value, gradient, event = self._linearise(metric, procedure)
         other, other_gradient, _ = self._linearise(metric, baseline)
         gap = value - other
-        if math.isnan(gap):
-            return _UNDEFINED
+        if math.isnan(gap) or (metric.numerator == "loss" and not self.loss_has_variance):
+            return gap, *_UNDEFINED[1:]
         stderr = self._stderr(gradient - other_gradient, gap)
         reach = self._quantile * stderr if stderr else -math.log(_TAIL) * event
         return gap, stderr, gap - reach, gap + reach
@@ -61,7 +64,11 @@ class Estimates(NamedTuple):
         above, gradient, _ = self._linearise(Metric("loss", above=1), procedure)
         below, other_gradient, _ = self._linearise(Metric("loss", above=1), baseline)
         ratio = above / below
-        stderr = self._stderr((gradient - ratio * other_gradient) / below, ratio)
+        stderr = (
+            self._stderr((gradient - ratio * other_gradient) / below, ratio)
+            if self.loss_has_variance
+            else math.nan
+        )
         return ratio, stderr, ratio - self._quantile * stderr, ratio + self._quantile * stderr
 
     @property

@@ -156,9 +156,17 @@ class Setup:
         simulated = np.ones(index.shape)
         for name, values in known.items():
             means[:, fields.index(name)], simulated[:, fields.index(name)] = values, 0
+        noise = self.model.noise
+        has_variance = not isinstance(noise, StudentT) or noise.df > 2 * self.scoring.exponent
         typical_loss = (2 * math.log(self.model.n * count)) ** (self.scoring.exponent / 2)
         return Estimates(
-            count, means, covariance * np.outer(simulated, simulated), tuple(known), typical_loss
+            count,
+            means,
+            covariance * np.outer(simulated, simulated),
+            tuple(known),
+            typical_loss,
+            Outcome,
+            has_variance,
         )
 
 

@@ -43,5 +43,5 @@ def new_figure(
         each.spines[["top", "right"]].set_visible(False)
         each.grid(color="0.92")
         each.set_axisbelow(True)
-        each.tick_params(labelsize=8)
+        each.tick_params(which="both", labelsize=8)
     return figure, list(axes.flat)

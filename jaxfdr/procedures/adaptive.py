@@ -72,6 +72,8 @@ class Storey(Thresholding):
         else:
             seen = count_above(self.lam)
             share = (seen + self._guarded) / (n * (1 - self.lam))
+        if self._guarded:  # the guarantee needs the estimate as it is, also above 1
+            return jnp.where(n < FEWEST_FOR_PI0, 1, jnp.where(seen > 0, share, jnp.maximum(share, 1)))
         return jnp.where((seen > 0) & (share > 0) & (n >= FEWEST_FOR_PI0), jnp.minimum(share, 1), 1)
 
     def threshold(self, scores: Scores) -> Array:

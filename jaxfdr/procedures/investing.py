@@ -102,14 +102,10 @@ class AlphaInvesting(Stream):
         return jnp.maximum(jnp.minimum(self.rule.spend(state), jnp.minimum(state, 1)), SMALLEST_LEVEL)
 
     def update(self, state: Array, level: Array, pvalue: Array) -> Array:
-        return self.settle(state, level, pvalue <= level)
+        return jnp.maximum(state - level, 0) + jnp.where(pvalue <= level, self.omega, 0)
 
     def wealth(self, state: Array) -> Array:
         return state
-
-    def settle(self, wealth: Array, level: Array, rejected: Any) -> Array:
-        """The wealth after a test."""
-        return jnp.maximum(wealth - level, 0) + jnp.where(rejected, self.omega, 0)
 
 
 class AlphaInvesting2008(Stream):

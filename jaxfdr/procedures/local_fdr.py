@@ -92,7 +92,9 @@ class LocalFDR(Battery):
         z = jnp.clip(tests.z, -1e3, 1e3)
         sample = z if self._knows_signs(tests) else jnp.concatenate([z, -z])
         n = jnp.sum(~jnp.isnan(z))
-        null = jnp.array([0, 1, Storey().null_share(lambda lam: jnp.sum(jnp.abs(z) < ndtri(1 - lam / 2)), n)])
+        null = jnp.array(
+            [0, 1, Storey(safe=False).null_share(lambda lam: jnp.sum(jnp.abs(z) < ndtri(1 - lam / 2)), n)]
+        )
         if self.null == "empirical":
             fitted = _empirical_null(sample, n)
             null = jnp.where(jnp.isfinite(fitted).all() & (n >= FEWEST_FOR_NULL), fitted, null)

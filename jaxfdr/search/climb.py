@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfdr.analytic.wealth_grid import WealthGrid
+from jaxfdr.errors import InputError
 from jaxfdr.search import moves
 from jaxfdr.search.judge import CAREFUL, DECISIVE, ROUGH, Judge
-from jaxfdr.search.problem import Candidate
+from jaxfdr.search.problem import LONGEST_VECTOR, Candidate
 from jaxfdr.search.stream_moves import StreamMoves
 
 _ROUNDS = 40
@@ -92,6 +93,11 @@ def climbs(
         found = [_better_of(judge, climb, rival) for climb, rival in zip(found, tuned, strict=True)]
     scores = judge.scores([each.candidate for each in found], DECISIVE)
     report(0.2)
+    if (
+        len(found[scores.argmax()].candidate.heights) > 0.9 * LONGEST_VECTOR
+        and judge.problem.most_spikes > LONGEST_VECTOR
+    ):
+        raise InputError(f"The worst means have over {LONGEST_VECTOR:,} spikes; search over priors instead.")
     return [
         Climb(found[k].candidate, [*found[k].history, scores[k]]) for k in np.argsort(-scores, kind="stable")
     ]

@@ -86,8 +86,10 @@ def least_favorable(
         saddle = minimax.solve(_reach(budget), False, lambda means: (means > 0) / budget)
     elif isinstance(within, LpBall):
         power, eta = checks.real("p", within.p, "(0, 4]"), checks.real("eta", within.eta, "(0, 5]")
+        # From p = 2 on, the budget goes furthest when every mean gets a little.
+        scale = min(1, checks.real("eta", eta, "[1e-4, 5]")) if power >= 2 else 1
         budget = checks.real("eta^p", eta**power, "[1e-15, inf)")
-        saddle = minimax.solve(_reach(min(budget, 0.9)), False, lambda means: means**power / budget)
+        saddle = minimax.solve(_reach(min(budget, 0.9)), False, lambda means: means**power / budget, scale)
     else:
         box = checks.instance("within", within, Box, "a Box, an L0Ball or an LpBall")
         power, budget = 0.0, 1.0

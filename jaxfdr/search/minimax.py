@@ -103,14 +103,20 @@ def _estimator(atoms: np.ndarray, weights: np.ndarray, bounded: bool) -> Callabl
     return estimate
 
 
-def solve(largest: float, bounded: bool, cost: Callable[[np.ndarray], np.ndarray]) -> Saddle:
+def solve(
+    largest: float, bounded: bool, cost: Callable[[np.ndarray], np.ndarray], scale: float = 1
+) -> Saddle:
     """For priors on [-largest, largest] with mean `cost` at most 1.
 
-    Unless `bounded`, the upper bound holds for priors of any support.
+    Unless `bounded`, the upper bound holds for priors of any support. A `scale` below 1 says that the
+    prior may lie as near as that to 0.
     """
     reach = largest if bounded else largest + _REACH
     observations, fine = _Observations(reach), np.linspace(0, reach, max(4000, int(100 * reach)))
     coarse = atoms = np.linspace(0, largest, max(21, int(largest / (_STEP if largest < 20 else 2 * _STEP))))
+    if scale < 1:
+        fine = np.concatenate([[0], np.geomspace(scale / 100, 1, 2000), fine[fine > 1.005]])
+        coarse = atoms = np.union1d(coarse, scale * np.linspace(0, 5, 26))
     risks_at_fine, bounds = observations.risk_function(fine), []
     for width in (0.02, 0.005, 0.002, 0) if bounded else (0.04, 0):
         # A strong barrier gives the safer estimator, and a weak one the better prior.
@@ -122,8 +128,8 @@ def solve(largest: float, bounded: bool, cost: Callable[[np.ndarray], np.ndarray
             hidden = np.pad(np.abs(np.diff(net[1:], 2)) / 8, (2, 1))
             bounds.append((float(priced(risks + hidden, np.ones(1), excess).max()), estimator))
         prior, peaks = (atoms, weights), fine[_peaks(net)]
-        close = (peaks[:, None] + np.linspace(-width, width, 9 if len(peaks) < 16 else 3)).ravel()
-        atoms = np.union1d(coarse, close[(close > 0) & (close < largest)].round(5))
+        close = (peaks[:, None] + scale * np.linspace(-width, width, 9 if len(peaks) < 16 else 3)).ravel()
+        atoms = np.union1d(coarse, close[(close > 0) & (close < largest)].round(9))
     atoms, weights = _tidied(observations, *prior, peaks, cost)
     return Saddle(atoms, weights, observations.bayes_risk(atoms, weights), *min(bounds, key=lambda b: b[0]))
 
@@ -149,7 +155,7 @@ def _tidied(
         np.where(plain[0] > 0, np.abs(plain[0][:, None] - peaks).argmin(1), 0), return_inverse=True
     )[1]
     masses = np.bincount(cluster, plain[1])
-    centres = (np.bincount(cluster, plain[0] * plain[1]) / masses).round(5).clip(max=atoms[-1])
+    centres = (np.bincount(cluster, plain[0] * plain[1]) / masses).round(9).clip(max=atoms[-1])
     large = masses > 1e-6 * masses[centres > 0].max(initial=0)
     merged = within_budget(np.where(centres < 0.02 * min(1, atoms[-1]), 0, centres)[large], masses[large])
     return (

@@ -9,7 +9,7 @@ import numpy as np
 from jaxfdr import checks
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans
 from jaxfdr.analytic.evaluation import exact_risks
-from jaxfdr.analytic.feasible import contest_rows, process_for
+from jaxfdr.analytic.feasible import contest_rows, process_for, signs_note
 from jaxfdr.analytic.refine import error_note
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Scoring
@@ -144,7 +144,7 @@ def adaptive_worst_case(problem: Problem) -> WorstCase:
             [settled.errors[0], *errors],
         )
     rows = tuple(row._replace(model=repr(model)) for row in contest_rows(adversary, names, values, errors))
-    note = f"The worst of all mean processes; {error_note(settled.met)}"
+    note = f"The worst of all processes of means{signs_note(problem.procedures)}; {error_note(settled.met)}"
     return WorstCase(rows, note, model, rows[0].high, ())
 
 
@@ -157,8 +157,11 @@ def searched_worst_case(problem: Problem, found: list[Climb], seed: int) -> Wors
         )
     rows, method = _evaluate(problem, model, winner, seed)
     ends, bound = np.array([climb.history[-1] for climb in found]), upper_bound(problem)
+    signs = signs_note(problem.procedures)
+    scope = f" over means{signs}" if signs else ""
+    ceiling = "" if bound is None else f", which is at most {bound:.6g}"
     note = (
-        f"A lower bound on the worst case{'' if bound is None else f', which is at most {bound:.6g}'}. "
+        f"A lower bound on the worst case{scope}{ceiling}. "
         f"{np.sum(ends >= 0.99 * ends[0])} of {len(ends)} starts ended within 1% of it.\n{method}"
     )
     return WorstCase(rows, note, model, bound, tuple(np.array(climb.history) for climb in found))
