@@ -57,7 +57,7 @@ def choose_layout(stored: int, stream_length: int, replicates: int, device: Any)
         return Layout(lanes, 4096 // lanes if lanes == 128 else 8192 // lanes, capacity)
     # Each step of a stream has a fixed cost, which many lanes share. Long streams take fewer lanes,
     # so that a few replicates still reach every core and a block ends soon enough to be interrupted.
-    lanes = 1024 if stream_length <= 16384 else 128 if stream_length <= 1 << 20 else 8
+    lanes = 1024 if stream_length <= 16384 else 128 if stream_length <= 1 << 22 and replicates > 32 else 8
     lanes = min(lanes, MOST_STORED_TESTS // max(capacity, 1))
     return Layout(lanes, 16 if lanes > 128 else min(4096 // lanes, 512), capacity)
 

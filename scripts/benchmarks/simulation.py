@@ -18,13 +18,13 @@ STREAM_SETTING = (1000, 0.1, 3.0, 0.5)
 DISTINCT = np.linspace(0.01, 4, 1000)
 
 
-def ours(model, procedures, **options):
+def ours(model, procedures, fewest=4, **options):
     """Nanoseconds per test."""
-    return theirs(partial(jf.simulate, model, procedures, progress=False, **options), model.n)
+    return theirs(partial(jf.simulate, model, procedures, progress=False, **options), model.n, fewest)
 
 
-def theirs(work, n):
-    return per_replicate(work) / n * 1e9
+def theirs(work, n, fewest=4):
+    return per_replicate(work, fewest) / n * 1e9
 
 
 def spikes(n, count, height):
@@ -188,7 +188,7 @@ def untuned():
 
     def rows():
         for name, model, procedure, peer in cases():
-            own = ours(model, procedure)
+            own = ours(model, procedure, fewest=256 if isinstance(procedure, jf.Stream) else 4)
             yield name, own, own / floor, theirs(peer, model.n) / own if peer else ""
 
     header = ["Case", "ns per test", f"Over drawing one normal ({floor:.2f} ns)", "Numba / jaxfdr"]
