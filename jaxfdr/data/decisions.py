@@ -70,7 +70,11 @@ class Decisions:
 
     def __repr__(self) -> str:
         concrete = isinstance(self.rejected, np.ndarray)
-        return f"{self.summary}\n{self.to_frame()}" if concrete else f"Decisions of {self.procedure}"
+        return (
+            f"{self.summary}\n{self.to_frame().to_string(max_rows=20)}"
+            if concrete
+            else f"Decisions of {self.procedure}"
+        )
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"

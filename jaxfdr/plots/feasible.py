@@ -38,7 +38,7 @@ def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = (
     figure.legend(
         *linear.get_legend_handles_labels(),
         loc="outside lower center",
-        ncols=1 if max(map(len, labels)) > 80 else 2,
+        ncols=1 if max(map(len, labels)) > 60 else 2,
         fontsize=8,
         frameon=False,
     )

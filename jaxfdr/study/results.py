@@ -36,7 +36,9 @@ class StudyResults:
         return {"rows": self.rows, "complete": self.complete}
 
     def __repr__(self) -> str:
-        shown = self.to_frame().drop(columns=["model", "procedure", "model_label"])
+        frame = self.to_frame().drop(columns=["model", "procedure"])
+        frame = frame.drop(columns="model_label") if frame.model_label.nunique() < 2 else frame
+        shown = frame.to_string(index=False, max_rows=60, max_colwidth=40)
         return f"{self.manifest['title']}{'' if self.complete else ' (incomplete)'}\n{shown}"
 
     def _repr_html_(self) -> str:
