@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxfdr as jf
+from jaxfdr.montecarlo import plan
 from tests.helpers import UNIVERSAL, assert_mean_near, assert_near
 
 
@@ -134,3 +135,10 @@ def test_a_correlated_design_matches_the_selector_in_a_loop():
     result = jf.simulate(jf.Regression(jf.Means(beta), 12, jf.AR1(0.6), sigma=2), UNIVERSAL, 30_000)
     for metric, samples in zip(("risk", "fdr", "rejections"), np.array(outcomes).T, strict=True):
         assert_mean_near(result.get(metric), samples)
+
+
+def test_the_gpu_form_of_a_regression_gives_the_same_figures(monkeypatch):
+    model, layout = jf.Regression(jf.Spikes(10, 2, 5), 15), plan.regression_layout
+    usual = jf.simulate(model, UNIVERSAL, 200)
+    monkeypatch.setattr(plan, "regression_layout", lambda *size: layout(*size)._replace(lanes=64, unroll=16))
+    pd.testing.assert_frame_equal(jf.simulate(model, UNIVERSAL, 200).to_frame(), usual.to_frame(), rtol=1e-5)
