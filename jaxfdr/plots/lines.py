@@ -37,6 +37,8 @@ def plot_lines(
         + 0.2 * math.ceil(len(lines) / legend_columns),
     )
     figure, axes = new_figure(title, rows, columns, size)
+    for panel in axes:
+        panel.set(**{f"{axis}scale": "log" for axis in "xy" if axis in log})
     handles = {}
     for index, (_, points) in enumerate(lines):
         for name, part in points.sort_values(x, kind="stable").groupby(panels):
@@ -48,7 +50,6 @@ def plot_lines(
                 reach = [(part.estimate - part.low).clip(lower=0), (part.high - part.estimate).clip(lower=0)]
                 handles[index] = panel.errorbar(part[x], part.estimate, reach, capsize=2, **look)
             panel.set(xlabel=plain(x), ylabel=plain(", ".join(dict.fromkeys(part.metric))))
-            panel.set(**{f"{axis}scale": "log" for axis in "xy" if axis in log})
             panel.set_title("" if panels == "metric" else plain(_label([panels], (name,)), 45), fontsize=9)
     for panel in axes[len(names) :]:
         panel.remove()
