@@ -37,6 +37,7 @@ def plot_lines(
         + 0.2 * math.ceil(len(lines) / legend_columns),
     )
     figure, axes = new_figure(title, rows, columns, size)
+    log = log if frame[x].nunique() > 1 else log.replace("x", "")  # a log axis needs a range
     for panel in axes:
         panel.set(**{f"{axis}scale": "log" for axis in "xy" if axis in log})
     handles = {}
