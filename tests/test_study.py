@@ -262,7 +262,10 @@ def finish(process):
 
 def await_a_new_save(folder, process):
     def saves():
-        return {path.read_bytes() for path in folder.glob("out/cells/*.jsonl") if path.exists()}
+        try:
+            return {path.read_bytes() for path in folder.glob("out/cells/*.jsonl")}
+        except FileNotFoundError:  # renamed between the listing and the read
+            return saves()
 
     before, deadline = saves(), time.monotonic() + 120
     while not saves() - before and process.poll() is None and time.monotonic() < deadline:
