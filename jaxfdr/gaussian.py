@@ -44,6 +44,11 @@ def cutoff(level: Array, sides: int) -> Array:
     return -ndtri(level / sides)
 
 
+def finite_cutoff(level: Any, sides: int) -> Array:
+    """`cutoff`, with the level held just below 1, where a one-sided cutoff is -inf and a risk NaN."""
+    return cutoff(jnp.minimum(level, 1 - 2.0**-53), sides)
+
+
 def absolute_moment(exponent: Any) -> Array:
     """E |N(0, 1)|^exponent."""
     return jnp.exp(exponent / 2 * math.log(2) + gammaln((exponent + 1) / 2)) / math.sqrt(math.pi)

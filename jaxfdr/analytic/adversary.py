@@ -10,7 +10,7 @@ import numpy as np
 from jaxfdr import checks, gaussian
 from jaxfdr.analytic.bellman import Contest, solve
 from jaxfdr.analytic.refine import Settled, refine
-from jaxfdr.analytic.wealth_grid import grid_sizes, make_grid, wealth_range
+from jaxfdr.analytic.wealth_grid import GRID_SIZES, grid_sizes, make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.memo import current_memo
 from jaxfdr.procedures.investing import AlphaInvesting
@@ -24,8 +24,7 @@ _MOST_STATE_STEPS = 110_000_000
 @jax.jit
 def fixed_test(rule: SingleStepRule, n: Any) -> tuple[Any, Any]:
     """The cutoff and shrinkage of a single-step rule among n tests."""
-    level = jax.numpy.minimum(rule.level(1.0, n), 1 - 2.0**-53)
-    return gaussian.cutoff(level, rule.sides), rule.shrinkage(jax.numpy.ones(()))
+    return gaussian.finite_cutoff(rule.level(1.0, n), rule.sides), rule.shrinkage(jax.numpy.ones(()))
 
 
 class Adversary:
@@ -46,7 +45,7 @@ class Adversary:
         self.ranges = [(rule, wealth_range(rule, self.n)) for rule in rules]
         self._memo = current_memo()
         self._contests: dict[int, tuple[Contest, int]] = {}
-        sizes = [16] * self.two_rules + [32, 64, 128, 256, 512, 1024, 2048, 4096]
+        sizes = [16] * self.two_rules + list(GRID_SIZES)
         self.sizes = [size for size in sizes if size ** len(rules) * max(self.n, 400) <= _MOST_STATE_STEPS]
 
     @property

@@ -45,7 +45,7 @@ class Sizes(NamedTuple):
 def _rates(groups: Groups, rule: CutoffRule, ranks: Array) -> Rates:
     n = groups.counts.sum()
     levels = jnp.broadcast_to(rule.level(jnp.minimum(ranks, n), n), ranks.shape)
-    cutoffs = gaussian.cutoff(jnp.clip(levels, gaussian.SMALLEST_LEVEL, 1 - 2.0**-53), rule.sides)
+    cutoffs = gaussian.finite_cutoff(jnp.maximum(levels, gaussian.SMALLEST_LEVEL), rule.sides)
     return groups.rates(cutoffs, rule.sides, rule.shrinkage(jnp.ones(())))
 
 

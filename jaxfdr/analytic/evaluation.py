@@ -15,7 +15,7 @@ from jaxfdr.analytic.batteries import Sizes, Totals, chain_sizes, single_step, s
 from jaxfdr.analytic.groups import Groups
 from jaxfdr.analytic.refine import Settled, error_note, refine
 from jaxfdr.analytic.streams import stream_loss, stream_totals
-from jaxfdr.analytic.wealth_grid import grid_sizes, make_grid, wealth_range
+from jaxfdr.analytic.wealth_grid import GRID_SIZES, grid_sizes, make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model, require_model
@@ -31,7 +31,6 @@ from jaxfdr.results import Result, Row, bracketed
 from jaxfdr.spec import with_array_leaves
 
 LONGEST_STREAM = 100_000
-GRID_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
 _NAMES = tuple(Scoring().metrics(1))
 
 
@@ -134,13 +133,9 @@ def _settle(
         function, cancelled = at(ends, (n, settled.size)), 0.0
     else:
         sizes = None if isinstance(procedure, SingleStepRule) else chain_sizes(_step_groups(model), procedure)
-        function, cancelled = (
-            at(None, sizes),
-            0
-            if sizes is None
-            else 1e-11
-            * float(counts @ (model.sigma * within_reach(means / model.sigma, procedure.sides)) ** 2),
-        )
+        function, held = at(None, sizes), model.sigma * within_reach(means / model.sigma, procedure.sides)
+        # A step rule's risk is the sum of the squared means less what rejections save, which can cancel.
+        cancelled = 0.0 if sizes is None else 1e-11 * float(counts @ held**2)
         values = np.asarray(function(model, procedure))
         settled = Settled(values, 1e-9 * np.abs(values) + 1e-16, 0, True)
     named, extra = dict(zip(_NAMES, settled.values, strict=True)), dict.fromkeys(_NAMES, 0.0)

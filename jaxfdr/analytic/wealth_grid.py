@@ -18,6 +18,7 @@ from jaxfdr import gaussian
 from jaxfdr.errors import InputError
 from jaxfdr.procedures.investing import AlphaInvesting
 
+GRID_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
 _POOREST = 1e-300
 _TOP_MARGIN = 0.2
 _PROBES = 16
@@ -67,7 +68,7 @@ class WealthGrid(eqx.Module):
 
 
 def _cutoffs(procedure: AlphaInvesting, wealth: Array) -> Array:
-    return gaussian.cutoff(jnp.minimum(procedure.level(wealth), 1 - 2.0**-53), procedure.sides)
+    return gaussian.finite_cutoff(procedure.level(wealth), procedure.sides)
 
 
 def _successors(procedure: AlphaInvesting, wealth: Array) -> tuple[Array, Array]:

@@ -71,7 +71,7 @@ class ConditionalRisk(eqx.Module):
 def _conditional_risk(model: TwoPoint | Prior) -> ConditionalRisk:
     levels = lax.bitcast_convert_type((_FIRST_ENTRY + jnp.arange(_ENTRIES)) << _DROPPED_BITS, jnp.float64)
     atoms, weights = model.law()
-    cutoffs = gaussian.cutoff(jnp.minimum(levels, 1 - 2.0**-53), 2)
+    cutoffs = gaussian.finite_cutoff(levels, 2)
     risks = weights @ gaussian.testimator(atoms[:, None] / model.sigma, cutoffs, 2)[1]
     slopes = jnp.diff(risks, append=risks[-1]) / 2.0 ** (_DROPPED_BITS - 20)
     return ConditionalRisk(risks.astype(jnp.float32), slopes.astype(jnp.float32))
