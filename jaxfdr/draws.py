@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.gaussian import polynomial_fit
-from jaxfdr.runtime import computed_together
+from jaxfdr.elementary import polynomial_fit
+from jaxfdr.runtime import computed_once, computed_together
 
 #: Tests i and i + 8 of each 16 share the bits behind a pair of normals, so tiles come in 16s.
 ROW_MULTIPLE = 16
@@ -69,6 +69,11 @@ class Draws(eqx.Module):
         """Each row's test, counted from 0, shaped (rows, 1). The last tile runs past n."""
         return (self.start + jnp.arange(self.rows, dtype=jnp.int64))[:, None]
 
+    def rows_of(self, table: Any) -> Array:
+        """This tile's rows of a table that has one for each test, with zeros past its end."""
+        padding = [(0, -len(table) % self.rows)] + [(0, 0)] * (table.ndim - 1)
+        return lax.dynamic_slice_in_dim(jnp.pad(table, padding), self.start, self.rows)
+
     def at(self, start: Array | int, rows: int) -> "Draws":
         """Another tile of the same replicates."""
         return dataclasses.replace(self, start=jnp.asarray(start, jnp.int64), rows=rows)
@@ -107,14 +112,18 @@ class Draws(eqx.Module):
     def normal(self, channel: int = 0) -> Array:
         """Float32 normals by Box-Muller, with 48 bits for the radius: tails are right to 2e-15."""
         half = ROW_MULTIPLE // 2
-        high, low = self._bits(channel, self.positions.reshape(-1, 2, half, 1)[:, :1])
+        pairs = jnp.arange(self.rows // 2, dtype=jnp.uint32)[:, None]
+        high, low = self._bits(channel, self.start.astype(jnp.uint32) + 2 * pairs - pairs % half)
         trailing = ((high & 0xFF) << 16) | (low >> 16)
         uniform = _to_float32(high >> 8) * 2.0**-24 + (_to_float32(trailing) + 0.5) * 2.0**-48
-        radius = jnp.sqrt(-2 * jnp.log(uniform))
+        radius = computed_once(jnp.sqrt(-2 * jnp.log(uniform)))
         # The angle is a fraction of a turn in an int32, so a quarter turn wraps around by itself.
         quarter_turns = np.array([1 << 15, (1 << 15) + (1 << 30)], np.uint32)[:, None, None]
         angle = jnp.abs(_to_float32((low << 16) + quarter_turns)) * 2.0**-30 - 1
-        return (radius * (angle * _sine_ratio(angle * angle))).reshape(self.rows, self.lanes)
+        # With few lanes, work that is fused with the shuffle into rows would not fill a vector.
+        apart = computed_once if self.lanes < ROW_MULTIPLE else jnp.asarray
+        both = apart(radius * (angle * _sine_ratio(angle * angle))).reshape(2, -1, half * self.lanes)
+        return apart(both.swapaxes(0, 1)).reshape(self.rows, self.lanes)
 
     def _bits(self, channel: int, positions: Array) -> tuple[Array, Array]:
         words = threefry((self.key[0], self.key[1] + channel), self.replicates, positions.astype(jnp.uint32))

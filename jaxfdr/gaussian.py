@@ -5,15 +5,14 @@ float64 level, at the cost of a short float32 polynomial.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln, ndtri
-from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
+
+from jaxfdr.elementary import log, polynomial_fit, power_of_two
 
 #: Levels and simulated p-values are held at or above this, just over float64's smallest normal number.
 SMALLEST_LEVEL = 1e-307
@@ -82,22 +81,6 @@ def testimator(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> tuple[
     return terms.power, mean * mean * terms.miss + terms.kept
 
 
-def polynomial_fit(
-    function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degree: int
-) -> Callable[[Array], Array]:
-    """The Chebyshev interpolant of `function` on [low, high], evaluated in its argument's precision."""
-    fit = Chebyshev.interpolate(function, degree, [low, high]).convert(kind=Polynomial, domain=[low, high])
-    offset, scale = map(float, fit.mapparms())
-
-    def evaluate(x: Array) -> Array:
-        unit, total = offset + scale * x, jnp.zeros_like(x)
-        for coefficient in fit.coef[::-1]:
-            total = total * unit + float(coefficient)
-        return total
-
-    return evaluate
-
-
 # With w = -log p, the two-sided cutoff runs from 1.25 w to sqrt(2 w). Its ratio to w r², where
 # r = (w + 0.75)^(-1/4), is smooth in r over the whole range of float64.
 _SHIFT = 0.75
@@ -109,12 +92,13 @@ _cutoff_ratio = polynomial_fit(
 )
 # The two-sided p-value is exp(-z²/2) t times a smooth function of t = 4 / (4 + z).
 _tail_ratio = polynomial_fit(lambda t: special.erfcx((4 / t - 4) / math.sqrt(2)) / t, 4 / 42, 1, degree=9)
+_LEADING_LOG_2 = round(math.log(2) * 4096) / 4096
 
 
 def fast_cutoff(level: Array, sides: int) -> Array:
     """`cutoff` as a float32, for a level of either precision."""
     both_tails = level if sides == 2 else 2 * jnp.minimum(level, 1 - level)
-    w = -jnp.log(jnp.minimum(both_tails, 1)).astype(jnp.float32)
+    w = -log(jnp.minimum(both_tails, 1)).astype(jnp.float32)
     r_squared = lax.rsqrt(w + _SHIFT)
     size = jnp.where(both_tails > 0, w * r_squared * _cutoff_ratio(jnp.sqrt(r_squared)), jnp.inf)
     return size if sides == 2 else jnp.where(level > 0.5, -size, size)
@@ -122,6 +106,13 @@ def fast_cutoff(level: Array, sides: int) -> Array:
 
 def fast_pvalue(z: Array, sides: int) -> Array:
     """`pvalue` of a float32 z-score, as a float64 of at least `SMALLEST_LEVEL`."""
-    t, wide = 4 / (4 + jnp.abs(z)), z.astype(jnp.float64)
-    p = jnp.exp(-0.5 * wide * wide) * (t * _tail_ratio(t)).astype(jnp.float64)
+    size = jnp.minimum(jnp.abs(z.astype(jnp.float32)), 38)
+    # exp(-z²/2) is 2^-halvings exp(rest). The rest is a small difference of large products, which are
+    # exact in float32 for the leading 12 bits of z and of log 2.
+    halvings = jnp.round(size * size * (0.5 / math.log(2)))
+    leading = lax.bitcast_convert_type(lax.bitcast_convert_type(size, jnp.int32) & -(1 << 12), jnp.float32)
+    rest = halvings * _LEADING_LOG_2 - 0.5 * leading * leading
+    rest += halvings * (math.log(2) - _LEADING_LOG_2) - 0.5 * (size - leading) * (size + leading)
+    t = 4 / (4 + size)
+    p = (jnp.exp(rest) * t * _tail_ratio(t)).astype(jnp.float64) * power_of_two(-halvings.astype(jnp.float64))
     return jnp.clip(p if sides == 2 else jnp.where(z > 0, p / 2, 1 - p / 2), SMALLEST_LEVEL, 1)

@@ -89,7 +89,7 @@ class Means(Model):
         return len(self.values)
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
-        return jnp.take(self.values, draws.positions, mode="clip"), state
+        return draws.rows_of(self.values)[:, None], state
 
     def is_shared(self) -> bool:
         return True

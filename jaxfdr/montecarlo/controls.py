@@ -29,8 +29,10 @@ _NOISIEST = 0.04  # as a relative standard error: some 600 events
 _ROUNDING = 1e-6
 _MOST_ATOMS = 16
 # The table has 256 entries for each halving of the level, from 1 down to 2^-64.
-_DROPPED_BITS, _ENTRIES = 44, 64 * 256 + 1
-_FIRST_ENTRY = (1023 - 64) << 8
+# An entry's index is the leading bits of the level as a float32.
+_DROPPED_BITS = 15
+_ENTRIES = 64 * 256 + 1
+_FIRST_ENTRY = (127 - 64) << 8
 
 
 class LeaveOneOut(eqx.Module):
@@ -58,10 +60,10 @@ class ConditionalRisk(eqx.Module):
     slopes: Any
 
     def surprise(self, loss: Array, level: Array) -> Array:
-        """The loss less its mean given the past, or 0 for a level below the table."""
-        bits = lax.bitcast_convert_type(level, jnp.int64)
-        entry = ((bits >> _DROPPED_BITS) - _FIRST_ENTRY).astype(jnp.int32)
-        within = ((bits & ((1 << _DROPPED_BITS) - 1)) >> 20).astype(jnp.int32).astype(jnp.float32)
+        """The loss less its mean given the past, or 0 for a float32 level below the table."""
+        bits = lax.bitcast_convert_type(level, jnp.int32)
+        entry = (bits >> _DROPPED_BITS) - _FIRST_ENTRY
+        within = (bits & ((1 << _DROPPED_BITS) - 1)).astype(jnp.float32)
         index = jnp.clip(entry, 0, _ENTRIES - 1).astype(jnp.uint32)
         value, slope = (table.at[index].get(mode="promise_in_bounds") for table in (self.values, self.slopes))
         return jnp.where(entry >= 0, loss - (value + slope * within), 0)
@@ -69,11 +71,12 @@ class ConditionalRisk(eqx.Module):
 
 @jax.jit
 def _conditional_risk(model: TwoPoint | Prior) -> ConditionalRisk:
-    levels = lax.bitcast_convert_type((_FIRST_ENTRY + jnp.arange(_ENTRIES)) << _DROPPED_BITS, jnp.float64)
+    bits = (_FIRST_ENTRY + jnp.arange(_ENTRIES, dtype=jnp.int32)) << _DROPPED_BITS
+    levels = lax.bitcast_convert_type(bits, jnp.float32).astype(jnp.float64)
     atoms, weights = model.law()
     cutoffs = gaussian.finite_cutoff(levels, 2)
     risks = weights @ gaussian.testimator(atoms[:, None] / model.sigma, cutoffs, 2)[1]
-    slopes = jnp.diff(risks, append=risks[-1]) / 2.0 ** (_DROPPED_BITS - 20)
+    slopes = jnp.diff(risks, append=risks[-1]) / 2.0**_DROPPED_BITS
     return ConditionalRisk(risks.astype(jnp.float32), slopes.astype(jnp.float32))
 
 

@@ -11,7 +11,7 @@ from jaxfdr import gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.models.base import Model
 from jaxfdr.montecarlo.sheet import Sheet
-from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, make_tile
+from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, make_tile
 from jaxfdr.procedures.base import Stream
 from jaxfdr.runtime import computed_once
 
@@ -32,7 +32,7 @@ class ModelRun(NamedTuple):
         """The tests of `draws`, in replicates that end after `length` tests."""
         noise, noise_state = model.noise.draw(draws.part(NOISE_PART), self.noise_state)
         mean, mean_state = model.respond(draws.part(MEAN_PART), noise, self.mean_state)
-        tile = make_tile(jnp.asarray(mean, jnp.float64) / model.sigma, noise, draws.positions < length)
+        tile = make_tile(jnp.asarray(mean, jnp.float64) * (1 / model.sigma), noise, draws.positions < length)
         return tile, ModelRun(mean_state, noise_state)
 
 
@@ -41,21 +41,29 @@ class StreamRun(NamedTuple):
 
     state: Any
     tally: Tally
-    underflowed: Array
+    unresolved: Array
 
     @staticmethod
     def start(stream: Stream, scorer: Scorer) -> "StreamRun":
         state = jax.vmap(stream.init, axis_size=scorer.layout.lanes)()
-        return StreamRun(state, scorer.empty(), jnp.zeros((scorer.layout.rows, scorer.layout.lanes), bool))
+        return StreamRun(state, scorer.empty(), jnp.zeros(scorer.layout.partial, jnp.int32))
 
     def advance(
         self, stream: Stream, tile: Tile, pvalues: Array, draws: Draws, scorer: Scorer
     ) -> "StreamRun":
-        step = jax.vmap(stream.step)
-        state, levels = draws.scan(step, self.state, pvalues)
-        rejected = pvalues <= levels
-        underflowed = self.underflowed | is_unresolved(rejected, levels)
-        return StreamRun(state, scorer.add(self.tally, stream, tile, rejected, levels), underflowed)
+        def step(state: Any, pvalue: Array) -> tuple[Any, Array]:
+            state, level = jax.vmap(stream.step)(state, pvalue)
+            return state, _verdict(pvalue <= level, level)
+
+        state, verdicts = draws.scan(step, self.state, pvalues)
+        tally = scorer.add(self.tally, stream, tile, verdicts < 0, jnp.abs(verdicts))
+        return StreamRun(state, tally, self.unresolved + column_sums(verdicts == -jnp.inf, scorer.layout))
+
+
+def _verdict(rejected: Array, level: Array) -> Array:
+    """All that a tally needs, in one float32: the level, negated by a rejection, or -inf if unresolved."""
+    narrow = jnp.clip(level, jnp.finfo(jnp.float32).tiny, 1).astype(jnp.float32)
+    return jnp.where(is_unresolved(rejected, level), -jnp.inf, jnp.where(rejected, -narrow, narrow))
 
 
 def is_unresolved(rejected: Array, level: Array) -> Array:
@@ -71,11 +79,6 @@ def family_size(family: Any) -> int:
 def map_family(function: Callable[[Any], Any], family: Any) -> Any:
     """Applies `function` to each procedure of a stack in turn."""
     return lax.scan(lambda _, each: (None, function(each)), None, family, length=family_size(family))[1]
-
-
-def tile_count(length: Array, rows: int) -> Array:
-    """The tiles that `length` tests fill."""
-    return (length + (rows - 1)) // rows
 
 
 def run_dense(
@@ -100,6 +103,6 @@ def run_dense(
 
     runs = [jax.vmap(lambda s: StreamRun.start(s, scorer), axis_size=family_size(f))(f) for f in families]
     start = (ModelRun.start(model, draws), runs, sheet)
-    _, runs, sheet = lax.fori_loop(0, tile_count(n, rows), visit, start)
-    underflowed = jnp.array([run.underflowed.any() for run in runs], bool).any()
+    _, runs, sheet = lax.fori_loop(0, scorer.layout.test_tiles(n), visit, start)
+    underflowed = jnp.array([run.unresolved.any() for run in runs], bool).any()
     return sheet, [jnp.stack(jax.vmap(scorer.outcome)(run.tally), axis=1) for run in runs], underflowed

@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxfdr.draws import Draws
@@ -14,7 +15,7 @@ from jaxfdr.models.base import Model
 from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
 from jaxfdr.montecarlo.dense import map_family, run_dense
-from jaxfdr.montecarlo.layout import Layout
+from jaxfdr.montecarlo.layout import Layout, tile_count
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.regression import run_regressions
 from jaxfdr.montecarlo.sheet import Sheet, judge, judge_whole
@@ -52,6 +53,13 @@ class Job(eqx.Module):
         )
         return dataclasses.replace(self, batteries=batteries)
 
+    def counted_fields(self) -> np.ndarray:
+        """Marks the fields of `Outcome` that the kernel counts. It leaves the others at 0."""
+        left_out = set() if self.random_means else {"oracle_loss", "non_nulls"}
+        if self.controls is None:
+            left_out |= {"first_control", "second_control"}
+        return np.array([name not in left_out for name in Outcome._fields])
+
     def blank_sheet(self) -> Sheet:
         shared_means = self.model.is_shared() and (self.tail is None or self.tail.count_cdf is None)
         return Sheet.blank(self.layout, shared_means)
@@ -66,7 +74,7 @@ class Job(eqx.Module):
             sheet, outcomes, underflowed = run_dense(self.model, self.streams, draws, sheet, scorer)
         else:
             sheet, outcomes, underflowed = (
-                fill_tail(self.model, self.tail, draws, sheet),
+                fill_tail(self.model, self.tail, draws, sheet, self.layout),
                 [],
                 jnp.array(False),
             )
@@ -88,28 +96,36 @@ def fold_blocks(
     first: Array,
     size: Array,
 ) -> Any:
-    """Folds over the blocks of a chunk. `add_block` also gets a mask of the lanes that count."""
+    """Folds over the blocks of a chunk. `add_block` also gets a mask of the lanes that count.
 
-    def visit(block: Array, carry: Any) -> Any:
+    On an accelerator a chunk is one block, which fills the card.
+    """
+
+    def visit(block: Array | int, carry: Any) -> Any:
         offsets = block * layout.lanes + jnp.arange(layout.lanes)
         draws = Draws(key, (first + offsets).astype(jnp.uint32), jnp.int64(0), layout.rows, layout.unroll)
         return add_block(carry, draws, offsets < size)
 
-    return lax.fori_loop(0, (size + layout.lanes - 1) // layout.lanes, visit, start)
+    if layout.on_accelerator:
+        return visit(0, start)
+    return lax.fori_loop(0, tile_count(size, layout.lanes), visit, start)
 
 
 def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
     """The summary of `size` replicates from `first` on."""
     job = job.prepared()
+    fields = job.counted_fields()
 
     def add_block(carry: tuple[Summary, Sheet], draws: Draws, counted: Array) -> tuple[Summary, Sheet]:
         (moments, histogram, underflowed), sheet = carry
         outcomes, sheet, flag = job.run_block(draws, sheet.cleared())
-        moments = moments.merged(Moments.of(outcomes.reshape(-1, draws.lanes), counted))
+        values = jnp.stack([outcomes[:, field] for field in np.flatnonzero(fields)], axis=1)
+        moments = moments.merged(Moments.of(values.reshape(-1, draws.lanes), counted))
         if histogram is not None:
             histogram = histogram.including(Outcome(*outcomes.swapaxes(0, 1)).false_share, counted)
         return Summary(moments, histogram, underflowed | flag), sheet
 
     histogram = Histogram.empty(job.procedure_count) if job.keeps_histogram else None
-    empty = Summary(Moments.empty(job.procedure_count * len(Outcome._fields)), histogram, jnp.array(False))
-    return fold_blocks(add_block, (empty, job.blank_sheet()), job.layout, key, first, size)[0]
+    empty = Summary(Moments.empty(job.procedure_count * fields.sum()), histogram, jnp.array(False))
+    summary, _ = fold_blocks(add_block, (empty, job.blank_sheet()), job.layout, key, first, size)
+    return summary._replace(moments=summary.moments.spread_out(np.tile(fields, job.procedure_count)))

@@ -6,30 +6,80 @@ from jaxfdr.errors import InputError
 
 MOST_STORED_TESTS = 1 << 24
 MOST_STREAM_TESTS = 10**9
-_SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
+SHORT_STREAM = 1 << 14
+SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
+_UNROLLED_STEPS = 16
+
+
+class Demand(NamedTuple):
+    """What a replicate holds: the `tests` that the model draws, and the most `tail_nulls` after them.
+
+    Batteries need up to `stored` of these at once, and streams none.
+    """
+
+    tests: int
+    tail_nulls: int
+    stored: int
+    has_streams: bool
+
+
+class Tiles(NamedTuple):
+    """How many tiles the model's tests fill, and how many the tail path's nulls."""
+
+    tests: int
+    tail_nulls: int
 
 
 class Layout(NamedTuple):
     """A block is `lanes` replicates side by side, drawn in tiles of `rows` tests.
 
     Batteries store up to `capacity` tests of each replicate. `unroll` rows of a scan share a launch.
+    `tiles` fixes the loops' lengths in the compiled code; without it they follow the job's numbers.
     """
 
     lanes: int
     rows: int
     capacity: int
     unroll: int = 1
+    tiles: Tiles | None = None
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self.unroll > 1
 
     @property
     def partial(self) -> tuple[int, int]:
         """The shape of running sums over tiles."""
-        return self.rows // _SUMMED_ROWS, self.lanes
+        return 1 if self.on_accelerator else self.rows // SUMMED_ROWS, self.lanes
+
+    def test_tiles(self, tests: Any) -> Any:
+        """The tiles to draw for that many of the model's tests."""
+        return self.tiles.tests if self.tiles else tile_count(tests, self.rows)
+
+    @property
+    def stored_tiles(self) -> int:
+        """The tiles that a sheet has room for."""
+        if not self.capacity:
+            return 0
+        # Signals and nulls each end on a tile of their own, which may take one tile more.
+        return sum(self.tiles) if self.tiles else self.capacity // self.rows + 1
+
+
+def tile_count(tests: Any, rows: int) -> Any:
+    """The tiles that `tests` fill."""
+    return (tests + (rows - 1)) // rows
 
 
 def _next_power(size: int, base: int, smallest: int) -> int:
     while smallest < size:
         smallest *= base
     return smallest
+
+
+def _round_up(count: int, bits: int) -> int:
+    """The least number from `count` up that has only `bits` leading binary digits."""
+    step = 1 << max(count.bit_length() - bits, 0)
+    return tile_count(count, step) * step
 
 
 def require_storable(stored: int) -> None:
@@ -41,38 +91,69 @@ def require_storable(stored: int) -> None:
         )
 
 
-def choose_layout(stored: int, stream_length: int, replicates: int, device: Any) -> Layout:
-    """The layout for `stored` tests a replicate (0 without batteries) and a stream (0 without one).
+def choose_layout(n: int, demand: Demand, replicates: int, device: Any) -> Layout:
+    """The layout for a model of n tests.
 
     The classes are coarse, so that a sweep over q, count or n seldom needs a second compilation.
     """
-    require_storable(stored)
-    if stream_length > MOST_STREAM_TESTS:
-        raise InputError(f"A stream can have at most {MOST_STREAM_TESTS:,} tests, not {stream_length:,}.")
-    capacity = _next_power(stored, 4, 4096) if stored else 0
+    require_storable(demand.stored)
+    if demand.has_streams and n > MOST_STREAM_TESTS:
+        raise InputError(f"A stream can have at most {MOST_STREAM_TESTS:,} tests, not {n:,}.")
     if device.platform != "cpu":
-        return _accelerator_layout(capacity, replicates, (device.memory_stats() or {})["bytes_limit"])
-    if not stream_length:
-        lanes = 128 if capacity <= 4096 else 16 if capacity <= 65536 else 1
-        return Layout(lanes, 4096 // lanes if lanes == 128 else 8192 // lanes, capacity)
-    # Each step of a stream has a fixed cost, which many lanes share. Long streams take fewer lanes,
-    # so that a few replicates still reach every core and a block ends soon enough to be interrupted.
-    lanes = 1024 if stream_length <= 16384 else 128 if stream_length <= 1 << 22 and replicates > 32 else 8
+        return _accelerator_layout(demand, replicates, _memory_of(device))
+    return _stream_layout(demand, replicates) if demand.has_streams else _battery_layout(n, demand)
+
+
+def _capacity(demand: Demand) -> int:
+    return _next_power(demand.stored, 4, 4096) if demand.stored else 0
+
+
+def _battery_layout(n: int, demand: Demand) -> Layout:
+    # Each pass has a fixed cost, which many lanes share. Longer batteries take fewer, to stay in the cache.
+    if demand.tests == n <= 16 and not demand.tail_nulls:
+        return Layout(512, 16, 16, tiles=Tiles(1, 0))
+    if n <= 256:
+        return Layout(512, 16, 512)
+    capacity = _capacity(demand)
+    if capacity <= 4096:
+        return Layout(128, 32, capacity)
+    return Layout(16, 512, capacity) if capacity <= 16384 else Layout(1, 8192, capacity)
+
+
+def _stream_layout(demand: Demand, replicates: int) -> Layout:
+    # Each step of a stream has a fixed cost too. Long streams take fewer lanes, so that a few replicates
+    # still reach every core and a block ends soon enough to be interrupted.
+    if demand.tests <= SHORT_STREAM:
+        lanes = 1024
+    else:
+        lanes = 128 if demand.tests <= 1 << 22 and replicates > 32 else 8
+    capacity = _capacity(demand)
     lanes = min(lanes, MOST_STORED_TESTS // max(capacity, 1))
     return Layout(lanes, 16 if lanes > 128 else min(4096 // lanes, 512), capacity)
 
 
-def _accelerator_layout(capacity: int, replicates: int, memory: int) -> Layout:
-    # A stored test takes 8 bytes, two chunks are in flight, and working arrays need room as well.
-    fitting = _next_power(memory // (128 * max(capacity, 256)), 2, 1)
+def _memory_of(device: Any) -> int:
+    return int((device.memory_stats() or {})["bytes_limit"])
+
+
+def _accelerator_layout(demand: Demand, replicates: int, memory: int) -> Layout:
+    # A stored test takes 12 bytes, two chunks are in flight, and working arrays need room as well.
+    fitting = _next_power(memory // (192 * max(demand.stored, 256)), 2, 1)
     lanes = min(fitting, _next_power(replicates, 16, 256), 1 << 20)
-    rows = min(max((1 << 23) // lanes, 16), capacity) if capacity > 4096 else 32
-    return Layout(lanes, rows, capacity, unroll=16)
+    rows = _UNROLLED_STEPS
+    if demand.stored:  # a tile of 2^23 tests outlasts its launch
+        rows = max(rows, min((1 << 23) // lanes, _next_power(demand.stored, 2, 1) // 8))
+    # A GPU asks the host after every turn of a loop, unless the compiler knows its length.
+    tiles = Tiles(
+        _round_up(tile_count(demand.tests, rows), bits=4),
+        _round_up(tile_count(demand.tail_nulls, rows), bits=2),
+    )
+    return Layout(lanes, rows, sum(tiles) * rows if demand.stored else 0, _UNROLLED_STEPS, tiles)
 
 
 def regression_layout(entries: int, device: Any) -> Layout:
     """The layout for designs with that many entries. Only its lanes and unrolling matter."""
     if device.platform == "cpu":
         return Layout(16 if entries <= 1 << 20 else 1, 16, 0)
-    fitting = _next_power((device.memory_stats() or {})["bytes_limit"] // (256 * entries), 2, 1)
-    return Layout(min(fitting, 1 << 14), 16, 0, unroll=16)
+    fitting = _next_power(_memory_of(device) // (256 * entries), 2, 1)
+    return Layout(min(fitting, 1 << 14), 16, 0, _UNROLLED_STEPS)

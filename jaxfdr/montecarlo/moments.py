@@ -4,9 +4,21 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 _BINS = 1 << 14
+
+
+def _products(rows: Array) -> Array:
+    def at_once(rows: Array) -> Array:
+        return rows @ rows.mT
+
+    def row_by_row(rows: Array) -> Array:
+        return lax.map(lambda row: rows @ row, rows)
+
+    # On a CPU, a general product of so few rows costs more to set up than to do.
+    is_small = rows.ndim == 2 and len(rows) <= 20
+    return lax.platform_dependent(rows, cpu=row_by_row if is_small else at_once, default=at_once)
 
 
 class Moments(NamedTuple):
@@ -24,9 +36,19 @@ class Moments(NamedTuple):
     @staticmethod
     def of(values: Array, counted: Array) -> "Moments":
         """The moments of the replicates, along the last axis of `values`, that `counted` marks."""
-        size, sums = counted.sum(dtype=jnp.float64), jnp.where(counted, values, 0).sum(-1)
+        weights = counted.astype(jnp.float64)
+        size = weights @ weights
+        sums = jnp.where(counted, values, 0) @ weights
         centred = jnp.where(counted, values - (sums / size)[..., None], 0)
-        return Moments(size, sums, centred @ centred.mT)
+        return Moments(size, sums, _products(centred))
+
+    def spread_out(self, kept: np.ndarray) -> "Moments":
+        """The moments of more variables: these where `kept` holds, and zeros elsewhere."""
+        places = np.flatnonzero(kept)
+        _, sums, products = Moments.empty(len(kept))
+        return Moments(
+            self.size, sums.at[places].set(self.sums), products.at[np.ix_(places, places)].set(self.products)
+        )
 
     def merged(self, other: "Moments") -> "Moments":
         """Chan's update. `other` must not be empty."""

@@ -12,14 +12,16 @@ from jaxfdr.models.base import Model
 from jaxfdr.models.noise import Independent
 from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.kernel import Job
-from jaxfdr.montecarlo.layout import Layout, choose_layout, regression_layout
+from jaxfdr.montecarlo.layout import MOST_STREAM_TESTS, SHORT_STREAM, Demand, Layout, choose_layout, regression_layout
+from jaxfdr.montecarlo.tail import Tail
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Thresholding
 from jaxfdr.procedures.selectors import CutoffRule
 from jaxfdr.spec import with_array_leaves
 
 METHODS = ("auto", "dense", "tail")
-_CPU_CHUNK_TESTS, _ACCELERATOR_CHUNK_TESTS = 1 << 23, 1 << 31
+_CPU_CHUNK_TESTS = 1 << 23
+_MOST_TESTS_ALWAYS_DRAWN = 64  # one tile of tail nulls costs about as much as these
 
 
 class Plan(NamedTuple):
@@ -34,7 +36,7 @@ class Plan(NamedTuple):
     def block_bytes(self) -> int:
         """About the memory that one launch takes."""
         layout = self.job.layout
-        return layout.lanes * (8 * layout.capacity + 64 * (layout.rows + self.job.array_size))
+        return layout.lanes * (12 * layout.capacity + 64 * (layout.rows + self.job.array_size))
 
     @property
     def method(self) -> str:
@@ -57,7 +59,9 @@ def _families(procedures: Sequence[Procedure], streams: bool) -> tuple[tuple[Any
 def make_plan(
     model: Model, procedures: Sequence[Procedure], scoring: Scoring, method: str, replicates: int, device: Any
 ) -> Plan:
-    """Takes the tail path wherever it is valid, unless `method` says otherwise."""
+    """Takes the tail path wherever it is valid and pays, unless `method` says otherwise."""
+    horizon = SHORT_STREAM if model.n <= SHORT_STREAM else MOST_STREAM_TESTS
+    procedures = [each.within(horizon) if isinstance(each, Stream) else each for each in procedures]
     streams, stream_order = _families(procedures, streams=True)
     batteries, battery_order = _families(procedures, streams=False)
     if isinstance(model, Regression):
@@ -65,33 +69,40 @@ def make_plan(
             raise InputError(
                 "A Regression needs stream procedures, squared loss, and the ideal or count oracle."
             )
-        layout, tests = regression_layout(model.n * model.rows, device), 8 * model.n * (model.rows + 100)
-        job = Job(model, streams, (), None, scoring, layout, len(procedures), not model.fixed, model.n)
-        return Plan(with_array_leaves(job), _chunk_size(tests, layout, device), tests, stream_order)
-    orderless = model.noise.exchangeable and all(isinstance(p, Thresholding) for p in procedures)
-    signals = model.signals() if orderless else None
-    rules = [procedure for procedure in procedures if isinstance(procedure, CutoffRule)]
-    source, tail, stored = model, None, model.n if batteries else 0
+        source, tail, array_size = model, None, model.n
+        layout = regression_layout(model.n * model.rows, device)
+        cost = 8 * model.n * (model.rows + 100)
+    else:
+        source, tail, demand = _choose_path(model, procedures, method)
+        array_size = model.n if any(isinstance(family, Battery) for family in batteries) else 0
+        layout = choose_layout(model.n, demand, replicates, device)
+        cost = max(demand.stored, demand.tests, layout.rows) * (4 if streams or array_size else 1)
+    job = Job(source, streams, batteries, tail, scoring, layout, len(procedures), not model.fixed, array_size)
+    return Plan(with_array_leaves(job), _chunk_size(cost, layout), cost, stream_order + battery_order)
 
-    if signals and method != "dense" and type(model.noise) is Independent and len(rules) == len(procedures):
-        source, (tail, stored) = signals.source, plan_tail(signals, rules)
-    elif method == "tail":
+
+def _choose_path(
+    model: Model, procedures: Sequence[Procedure], method: str
+) -> tuple[Model, Tail | None, Demand]:
+    """The model to draw from, the tail to draw after it if any, and the room that they need."""
+    orderless = model.noise.exchangeable and all(isinstance(each, Thresholding) for each in procedures)
+    signals = model.signals() if orderless else None
+    rules = [each for each in procedures if isinstance(each, CutoffRule)]
+    wanted = method == "tail" or (method == "auto" and model.n > _MOST_TESTS_ALWAYS_DRAWN)
+    if wanted and signals and type(model.noise) is Independent and len(rules) == len(procedures):
+        return signals.source, *plan_tail(signals, rules)
+    if method == "tail":
         raise InputError(
             "The tail path needs independent normal noise, fixed or iid means, and fixed cutoffs."
         )
-    elif signals and signals.prob is None:
-        source = signals.source  # spares placing the spikes
-
-    layout = choose_layout(stored, model.n if streams else 0, replicates, device)
-    array_size = model.n if any(isinstance(family, Battery) for family in batteries) else 0
-    job = Job(source, streams, batteries, tail, scoring, layout, len(procedures), not model.fixed, array_size)
-    tests = max(stored, model.n if streams else 0, layout.rows) * (4 if streams or array_size else 1)
-    return Plan(
-        with_array_leaves(job), _chunk_size(tests, layout, device), tests, stream_order + battery_order
-    )
+    is_stream = [isinstance(each, Stream) for each in procedures]
+    demand = Demand(model.n, 0, 0 if all(is_stream) else model.n, any(is_stream))
+    # Where order does not matter, spikes need not be placed.
+    return signals.source if signals and signals.prob is None else model, None, demand
 
 
-def _chunk_size(tests: int, layout: Layout, device: Any) -> int:
+def _chunk_size(cost: int, layout: Layout) -> int:
     """A power of two, so that no chunk straddles a change of key; never a matter of the core count."""
-    budget = _CPU_CHUNK_TESTS if device.platform == "cpu" else _ACCELERATOR_CHUNK_TESTS
-    return max(layout.lanes, min(1 << (budget // tests).bit_length(), budget >> 8))
+    if layout.on_accelerator:
+        return layout.lanes
+    return max(layout.lanes, min(1 << (_CPU_CHUNK_TESTS // cost).bit_length(), _CPU_CHUNK_TESTS >> 6))

@@ -9,42 +9,55 @@ from jax import Array, lax
 
 from jaxfdr import gaussian
 from jaxfdr.montecarlo.controls import LeaveOneOut
-from jaxfdr.montecarlo.layout import Layout
+from jaxfdr.montecarlo.layout import Layout, tile_count
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.procedures.base import Battery, Tests, Thresholding, signed_square
 
 
 class Sheet(NamedTuple):
-    """A stack of tiles, of which the first `used` are filled."""
+    """A stack of tiles, of which the first `used` are filled.
+
+    Where the means take as much room as the noise, their sum is kept in `z`, and a pass reads half as much.
+    """
 
     tiles: Tile
+    z: Array | None
     used: Array
 
     @staticmethod
     def blank(layout: Layout, shared_means: bool) -> "Sheet":
-        # Signals and nulls each end on a tile of their own, which may take one tile more.
-        count = layout.capacity // layout.rows + 1 if layout.capacity else 0
-        widths = 1 if shared_means else layout.lanes, layout.lanes
-        return Sheet(Tile(*(jnp.zeros((count, layout.rows, w), jnp.float32) for w in widths)), jnp.uint32(0))
+        noise = jnp.zeros((layout.stored_tiles, layout.rows, layout.lanes), jnp.float32)
+        means = noise[..., :1] if shared_means else noise
+        return Sheet(Tile(means, noise), noise if means.shape == noise.shape else None, jnp.uint32(0))
 
     def cleared(self) -> "Sheet":
-        return Sheet(self.tiles, jnp.uint32(0))
+        return self._replace(used=jnp.uint32(0))
 
     def appended(self, tile: Tile) -> "Sheet":
         def store(stack: Array, values: Array) -> Array:
-            return lax.dynamic_update_index_in_dim(
-                stack, jnp.broadcast_to(values, stack.shape[1:]), self.used, 0
-            )
+            values = jnp.broadcast_to(values, stack.shape[1:])
+            return lax.dynamic_update_index_in_dim(stack, values, self.used, 0)
 
-        return Sheet(jax.tree.map(store, self.tiles, tile), self.used + 1)
+        tiles = jax.tree.map(store, self.tiles, tile)
+        z = None if self.z is None else store(self.z, _tile_at(tiles, self.used).z)
+        return Sheet(tiles, z, self.used + 1)
 
-    def fold(self, step: Callable[[Any, Tile], Any], state: Any) -> Any:
-        """Runs `step` over the filled tiles."""
+    def fold(self, step: Callable[[Any, Tile, Array], Any], state: Any, layout: Layout) -> Any:
+        """Runs `step(state, tile, z)` over the filled tiles. A sheet that is always full is one tile."""
 
-        def visit(index: Array, state: Any) -> Any:
-            return step(state, Tile(*(lax.dynamic_index_in_dim(s, index, 0, False) for s in self.tiles)))
+        def visit(state: Any, tile: Tile, z: Array | None) -> Any:
+            return step(state, tile, tile.z if z is None else z)
 
-        return lax.fori_loop(jnp.uint32(0), self.used, visit, state)
+        stacks = self.tiles, self.z
+        if layout.tiles:
+            return visit(state, *jax.tree.map(lambda stack: lax.collapse(stack, 0, 2), stacks))
+        return lax.fori_loop(
+            jnp.uint32(0), self.used, lambda index, state: visit(state, *_tile_at(stacks, index)), state
+        )
+
+
+def _tile_at(stacks: Any, index: Array) -> Any:
+    return jax.tree.map(lambda stack: lax.dynamic_index_in_dim(stack, index, keepdims=False), stacks)
 
 
 class SheetScores(NamedTuple):
@@ -60,6 +73,10 @@ class SheetScores(NamedTuple):
         stored = self.sheet.used.astype(jnp.float64) * self.layout.rows
         return jnp.full(self.layout.lanes, jnp.minimum(stored, self.n))
 
+    @property
+    def are_few(self) -> bool:
+        return self.layout.capacity <= 16 and not self.layout.on_accelerator
+
     def cutoff(self, level: Array) -> Array:
         return gaussian.fast_cutoff(level, self.sides)
 
@@ -70,36 +87,42 @@ class SheetScores(NamedTuple):
         return self._total(self.reaching(threshold), jnp.int32)
 
     def energy(self, threshold: Array) -> Array:
-        def squares(tile: Tile) -> Array:
-            score = gaussian.score(tile.z, self.sides)
-            return jnp.where(score >= threshold.astype(jnp.float32), signed_square(score), 0)
+        reaches = self.reaching(threshold)
+        return self._total(
+            lambda z: jnp.where(reaches(z), signed_square(gaussian.score(z, self.sides)), 0), jnp.float64
+        )
 
-        return self._total(squares, jnp.float64)
+    def _total(self, term: Callable[[Array], Array], dtype: Any) -> Array:
+        def add(total: Array, tile: Tile, z: Array) -> Array:
+            return total + column_sums(term(z), self.layout)
 
-    def _total(self, term: Callable[[Tile], Array], dtype: Any) -> Array:
-        start = jnp.zeros(self.layout.partial, dtype)
-        sums = self.sheet.fold(lambda total, tile: total + column_sums(term(tile), self.layout), start)
-        return lane_totals(sums, self.layout)
+        return lane_totals(self.sheet.fold(add, jnp.zeros(self.layout.partial, dtype), self.layout))
 
-    def reaching(self, threshold: Array) -> Callable[[Tile], Array]:
-        """Marks the tests of a stored tile whose score reaches their replicate's threshold."""
-        return lambda tile: gaussian.score(tile.z, self.sides) >= threshold.astype(jnp.float32)
+    def reaching(self, threshold: Array) -> Callable[[Array], Array]:
+        """Marks the z-scores that reach their replicate's threshold."""
+        narrow = threshold.astype(jnp.float32)
+        return lambda z: gaussian.score(z, self.sides) >= narrow
 
 
 def judge(procedure: Thresholding, sheet: Sheet, n: Array, scorer: Scorer) -> Array:
     """The outcomes of a thresholding procedure on every replicate of the sheet."""
     scores = SheetScores(sheet, scorer.layout, procedure.sides, n.astype(jnp.float64))
-    rejects = scores.reaching(threshold := procedure.threshold(scores))
-    tally = sheet.fold(lambda tally, tile: scorer.add(tally, procedure, tile, rejects(tile)), scorer.empty())
+    threshold = procedure.threshold(scores)
+    rejects = scores.reaching(threshold)
+
+    def add(tally: Tally, tile: Tile, z: Array) -> Tally:
+        return scorer.add(tally, procedure, tile, rejects(z))
+
+    outcome = scorer.outcome(sheet.fold(add, scorer.empty(), scorer.layout))
     if isinstance(scorer.controls, LeaveOneOut):
-        return jnp.stack(scorer.controls.weighted(scorer.outcome(tally), threshold, procedure.sides))
-    return jnp.stack(scorer.outcome(tally))
+        outcome = scorer.controls.weighted(outcome, threshold, procedure.sides)
+    return jnp.stack(outcome)
 
 
 def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Array:
     """The same for a procedure that takes each battery of n tests as one array."""
     rows, lanes = scorer.layout.rows, scorer.layout.lanes
-    tiles = Tile(*(stack[: -(-n // rows)] for stack in sheet.tiles))
+    tiles = Tile(*(stack[: tile_count(n, rows)] for stack in sheet.tiles))
     z = tiles.z.reshape(-1, lanes)
 
     def decide(z: Array) -> Array:

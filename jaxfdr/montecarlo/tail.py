@@ -12,7 +12,8 @@ from jax import Array, lax
 from jaxfdr import gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.models.base import Model
-from jaxfdr.montecarlo.dense import ModelRun, tile_count
+from jaxfdr.montecarlo.dense import ModelRun
+from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.sheet import Sheet
 from jaxfdr.montecarlo.tally import make_tile
 
@@ -31,7 +32,7 @@ class Tail(NamedTuple):
     depth: Any
 
 
-def fill_tail(source: Model, tail: Tail, draws: Draws, sheet: Sheet) -> Sheet:
+def fill_tail(source: Model, tail: Tail, draws: Draws, sheet: Sheet, layout: Layout) -> Sheet:
     """Fills the sheet with the leading means of `source`, and then with nulls."""
     rows, signals = draws.rows, jnp.asarray(tail.fewest)[None]
     if tail.count_cdf is not None:
@@ -43,11 +44,11 @@ def fill_tail(source: Model, tail: Tail, draws: Draws, sheet: Sheet) -> Sheet:
         return run, carry[1].appended(tile)
 
     start = (ModelRun.start(source, draws), sheet)
-    _, sheet = lax.fori_loop(0, tile_count(signals.max(), rows), add_signals, start)
-    return _add_nulls(source.n - signals, tail.depth, draws.part(NULL_PART), sheet)
+    _, sheet = lax.fori_loop(0, layout.test_tiles(signals.max()), add_signals, start)
+    return _add_nulls(source.n - signals, tail.depth, draws.part(NULL_PART), sheet, layout)
 
 
-def _add_nulls(nulls: Array, depth: Array, draws: Draws, sheet: Sheet) -> Sheet:
+def _add_nulls(nulls: Array, depth: Array, draws: Draws, sheet: Sheet, layout: Layout) -> Sheet:
     enough = -jnp.log1p(-depth)
 
     def unfinished(carry: tuple[Array, Array, Sheet]) -> Array:
@@ -69,4 +70,7 @@ def _add_nulls(nulls: Array, depth: Array, draws: Draws, sheet: Sheet) -> Sheet:
         tile = make_tile(jnp.zeros(()), jnp.where(uniform > 0, size, -size), left > 0)
         return drawn + draws.rows, total, sheet.appended(tile)
 
-    return lax.while_loop(unfinished, add_tile, (jnp.int64(0), jnp.zeros(draws.lanes), sheet))[2]
+    start = jnp.int64(0), jnp.zeros(draws.lanes), sheet
+    if layout.tiles:
+        return lax.fori_loop(0, layout.tiles.tail_nulls, lambda _, carry: add_tile(carry), start)[2]
+    return lax.while_loop(unfinished, add_tile, start)[2]

@@ -17,7 +17,7 @@ from scipy import special
 
 from jaxfdr import gaussian
 from jaxfdr.models.base import Signals
-from jaxfdr.montecarlo.layout import require_storable
+from jaxfdr.montecarlo.layout import Demand, require_storable
 from jaxfdr.montecarlo.tail import Tail
 from jaxfdr.procedures.base import signed_square
 from jaxfdr.procedures.penalized import PenalizedRule
@@ -78,8 +78,8 @@ def _binomial_cdf(counts: np.ndarray, trials: int, prob: float) -> np.ndarray:
     return np.where(counts < trials, below_all, 1.0)
 
 
-def plan_tail(signals: Signals, rules: Sequence[CutoffRule]) -> tuple[Tail, int]:
-    """What the tail path draws for these rules, and the most tests that a replicate then stores."""
+def plan_tail(signals: Signals, rules: Sequence[CutoffRule]) -> tuple[Tail, Demand]:
+    """What the tail path draws for these rules, and the room that a replicate then needs."""
     n = signals.source.n
     fewest, most = _signal_range(signals)
     starts, floors = _pvalue_floors(n)
@@ -92,4 +92,4 @@ def plan_tail(signals: Signals, rules: Sequence[CutoffRule]) -> tuple[Tail, int]
     if signals.prob is not None:
         size = 1024 if most - fewest < 1024 else 1 << (most - fewest).bit_length()
         cdf = _binomial_cdf(np.arange(fewest, fewest + size, dtype=float), signals.trials, signals.prob)
-    return Tail(fewest, cdf, depth), most + nulls
+    return Tail(fewest, cdf, depth), Demand(most, nulls, most + nulls, has_streams=False)

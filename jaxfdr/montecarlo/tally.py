@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxfdr.metrics import Outcome, Scoring, is_null
 from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
-from jaxfdr.montecarlo.layout import Layout
+from jaxfdr.montecarlo.layout import SUMMED_ROWS, Layout
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.runtime import computed_once
 
@@ -31,19 +31,21 @@ def make_tile(mean: Array, noise: Array, present: Array) -> Tile:
     """A tile with tests where `present` holds."""
     narrow = mean.astype(jnp.float32)
     # A mean too small for float32 is still not a null.
-    narrow = jnp.where(narrow == 0, jnp.sign(mean).astype(jnp.float32) * 1e-30, narrow)
+    narrow = jnp.where((narrow == 0) & (mean != 0), jnp.copysign(jnp.float32(1e-30), narrow), narrow)
     return Tile(jnp.where(present, narrow, 0), jnp.where(present, noise.astype(jnp.float32), jnp.nan))
 
 
 def column_sums(values: Array, layout: Layout) -> Array:
     """Sums a tile down to `layout.partial` partial sums."""
     rows = values.reshape(-1, layout.partial[0], values.shape[-1])
-    return rows.sum(0, dtype=jnp.int32) if rows.dtype == jnp.bool_ else rows.sum(0).astype(jnp.float64)
+    if rows.dtype == jnp.bool_:
+        return rows.sum(0, dtype=jnp.int32)
+    return rows.sum(0).astype(jnp.float64) if len(rows) <= SUMMED_ROWS else rows.sum(0, dtype=jnp.float64)
 
 
-def lane_totals(partial: Array, layout: Layout) -> Array:
+def lane_totals(partial: Array) -> Array:
     """Finishes `column_sums`: one float64 for each replicate."""
-    return partial.astype(jnp.float64).sum(0)
+    return computed_once(partial).sum(0).astype(jnp.float64)
 
 
 class Tally(NamedTuple):
@@ -88,5 +90,5 @@ class Scorer(NamedTuple):
         return tally._replace(**sums)
 
     def outcome(self, tally: Tally) -> Outcome:
-        *sums, surprise = (lane_totals(partial, self.layout) for partial in tally)
+        *sums, surprise = (lane_totals(partial) for partial in tally)
         return Outcome.from_sums(*sums)._replace(first_control=surprise)

@@ -13,7 +13,7 @@ from jaxfdr import checks, gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.metrics import Metric, Scoring, is_null
 from jaxfdr.models.base import Model, require_model
-from jaxfdr.montecarlo.dense import ModelRun, is_unresolved, tile_count
+from jaxfdr.montecarlo.dense import ModelRun, is_unresolved
 from jaxfdr.montecarlo.estimates import Estimates
 from jaxfdr.montecarlo.kernel import Job, fold_blocks
 from jaxfdr.montecarlo.moments import Moments, Summary
@@ -104,7 +104,7 @@ def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) ->
         state = jax.vmap(stream.init, axis_size=layout.lanes)()
         blank = jnp.zeros((len(times) + 1, len(_Reading._fields), layout.lanes))
         start = state, jnp.zeros((3, layout.lanes)), blank, jnp.int64(0), jnp.zeros(layout.lanes, bool)
-        tiles = tile_count(jnp.asarray(job.model.n), layout.rows)
+        tiles = layout.test_tiles(job.model.n)
         _, (_, _, readings, _, underflowed) = lax.fori_loop(
             0, tiles, add_tile, (ModelRun.start(job.model, draws), start)
         )

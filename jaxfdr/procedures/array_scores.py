@@ -26,6 +26,10 @@ class ArrayScores(eqx.Module):
     def most(self) -> Array:
         return self.n
 
+    @property
+    def are_few(self) -> bool:
+        return False
+
     def cutoff(self, level: Array) -> Array:
         rounding = jnp.finfo(self.values.dtype).eps
         if self.of_pvalues:

@@ -51,6 +51,10 @@ class Scores(Protocol):
     def most(self) -> Array:
         """A count that the rejections cannot exceed."""
 
+    @property
+    def are_few(self) -> bool:
+        """Whether trying every rank costs less than working out which to try."""
+
     def cutoff(self, level: Array) -> Array:
         """The score whose p-value is `level`."""
 
@@ -122,6 +126,10 @@ class Stream(Procedure):
     def wealth(self, state: Any) -> Array:
         """What is left to spend, for `curves`."""
         return jnp.array(jnp.nan)
+
+    def within(self, horizon: int) -> "Stream":
+        """The same rule for at most `horizon` tests, if that lets it keep a smaller state."""
+        return self
 
     def step(self, state: Any, pvalue: Array) -> tuple[Any, Array]:
         """The next state, and the level at which `pvalue` was tested."""

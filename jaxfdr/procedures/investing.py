@@ -1,6 +1,5 @@
 """Alpha-investing: a stream that pays for each test from its wealth, and earns by rejecting."""
 
-import math
 from abc import abstractmethod
 from typing import Any
 
@@ -13,13 +12,14 @@ from jax.scipy.special import logit
 
 from jaxfdr import checks
 from jaxfdr.errors import InputError
-from jaxfdr.gaussian import SMALLEST_LEVEL, polynomial_fit
+from jaxfdr.elementary import exp2, polynomial_fit
+from jaxfdr.gaussian import SMALLEST_LEVEL
 from jaxfdr.procedures.base import RATES, Stream
 from jaxfdr.runtime import constant
 from jaxfdr.spec import Spec, checked, real
 
-# log1p(x) / x on [0, 1] to float64 accuracy. XLA's own float64 log1p is scalar on a CPU, and 5 times slower.
-_log1p_ratio = polynomial_fit(lambda x: np.log1p(x) / x, 0, 1, degree=19)
+# log2(1 + x) / x on [0, 1] to float64 accuracy. XLA's own log1p is scalar on a CPU, and 5 times slower.
+_log2_ratio = polynomial_fit(lambda x: np.log1p(x) / (x * np.log(2)), 0, 1, degree=17)
 
 
 class SpendingRule(Spec):
@@ -35,9 +35,9 @@ class Universal(SpendingRule):
 
     def spend(self, wealth: Array) -> Array:
         # As printed, the formula overflows and cancels for small w. This form does neither.
-        u = math.log(2) / wealth
-        small = jnp.exp(-u)
-        tail = small * _log1p_ratio(small)
+        u = 1 / jnp.asarray(wealth)
+        small = exp2(-u)
+        tail = small * _log2_ratio(small)
         return wealth * tail / (u + tail)
 
 

@@ -1,27 +1,30 @@
 """Streams that control the FDR by spreading each reward over the later tests, with onlineFDR's defaults."""
 
+import dataclasses
 import functools
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxfdr import checks
+from jaxfdr.elementary import log
 from jaxfdr.errors import InputError
 from jaxfdr.procedures.base import RATES, Stream
 from jaxfdr.runtime import constant
 from jaxfdr.spec import checked, real
 
-LONGEST_MEMORY = 1e9
+LONGEST_MEMORY = 10**9
 
 
-def logarithmic_shares(j: Any, xp: Any = np) -> Any:
+def logarithmic_shares(j: Any) -> Any:
     """The share of a reward that the j-th later test gets, under LOND and LORD."""
-    log = xp.log(j)
-    return 0.07720838 * xp.maximum(log, np.log(2)) / (j * xp.exp(xp.sqrt(log)))
+    xp, log_j = (np, np.log(j)) if isinstance(j, np.ndarray) else (jnp, log(j))
+    return 0.07720838 * xp.maximum(log_j, np.log(2)) * xp.exp(-xp.sqrt(log_j)) / j
 
 
 def power_shares(j: Any) -> Any:
@@ -30,13 +33,15 @@ def power_shares(j: Any) -> Any:
 
 
 @functools.cache
-def exponential_form(shares: Callable[[Any], Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Weights c and losses d with shares(j) = Σ c (1 - d)^(j - 1), to a relative 3e-9 up to j = 1e9.
+def exponential_form(shares: Callable[[Any], Any], horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """Weights c and losses d with shares(j) = Σ c (1 - d)^(j - 1), to a relative 3e-9 up to j = horizon.
 
-    A sum over all past rewards then needs a fixed number of running totals, however long the stream.
+    A sum over all past rewards then needs a few dozen running totals, however long the stream.
     """
-    rates = np.exp(np.arange(np.log(0.02 / LONGEST_MEMORY), 2.5, 0.4))
-    lags = np.unique(np.geomspace(1, LONGEST_MEMORY, 2000).round())
+    # The rates are geometric down to 1 / horizon. Slower ones differ little, so they are evenly spaced.
+    slow = 1.5 / horizon
+    rates = slow * np.sinh(np.arange(0.2, np.arcsinh(13 / slow), 0.355))
+    lags = np.unique(np.geomspace(1, horizon, 2000).round())
     basis = np.column_stack([np.exp(-np.outer(lags - 1, rates)), lags == 1]) / shares(lags)[:, None]
     scales = basis.max(0)
     weights = np.linalg.lstsq(basis / scales, np.ones(len(lags)), rcond=1e-11)[0] / scales
@@ -53,7 +58,7 @@ class LOND(Stream):
 
     def level(self, state: tuple[Array, Array, Array]) -> Array:
         test, earned, _ = state
-        return jnp.minimum(earned * logarithmic_shares(test, jnp), 1)
+        return jnp.minimum(earned * logarithmic_shares(test), 1)
 
     def update(self, state: tuple[Array, Array, Array], level: Array, pvalue: Array) -> Any:
         test, earned, spent = state
@@ -74,6 +79,7 @@ class _Spreading(Stream):
 
     q: float = real(RATES, default=0.05)
     w0: float | None = checked(checks.optional, checks.real, RATES, default=None, kw_only=True)
+    _horizon: int = eqx.field(default=LONGEST_MEMORY, kw_only=True, repr=False, static=True)
 
     def __check_init__(self) -> None:
         if self.w0 is not None and not checks.is_traced(self) and self.w0 > self.q:
@@ -82,21 +88,27 @@ class _Spreading(Stream):
     @abstractmethod
     def _design(self) -> "_Design": ...
 
+    def _form(self) -> Array:
+        return constant(np.stack(exponential_form(self._design().shares, self._horizon)))
+
+    def within(self, horizon: int) -> Stream:
+        return dataclasses.replace(self, _horizon=horizon)
+
     def init(self) -> _Rewards:
         design = self._design()
         w0 = jnp.asarray(self.q * design.first_share if self.w0 is None else self.w0, float)
-        return _Rewards(w0 * jnp.ones_like(design.form()[0]), self.q - w0, w0)
+        return _Rewards(w0 * jnp.ones_like(self._form()[0]), self.q - w0, w0)
 
     def level(self, state: _Rewards) -> Array:
         design = self._design()
         return jnp.minimum(
-            design.width * jnp.dot(state.totals, design.form()[0], precision="highest"),
+            design.width * jnp.dot(state.totals, self._form()[0], precision="highest"),
             design.highest,
         )
 
     def update(self, state: _Rewards, level: Array, pvalue: Array) -> _Rewards:
         design, rejected = self._design(), pvalue <= level
-        _, losses = design.form()
+        _, losses = self._form()
         charged = (pvalue > design.above) & (pvalue <= design.up_to)
         reward = jnp.where(rejected, state.next_reward, 0)
         return _Rewards(
@@ -118,9 +130,6 @@ class _Design(NamedTuple):
     up_to: Any
     width: Any
     highest: Any
-
-    def form(self) -> Array:
-        return constant(np.stack(exponential_form(self.shares)))
 
 
 class LORD(_Spreading):

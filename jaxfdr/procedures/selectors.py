@@ -85,5 +85,12 @@ def until_still(move: Callable[[Array], Array], start: Array) -> Array:
 
 def step_up(scores: Scores, cutoff: Callable[[Array], Array]) -> Array:
     """The cutoff of the last rank that passes."""
+
+    def try_rank(index: Array, threshold: Array) -> Array:
+        here = cutoff(rank := index + 1.0)
+        return jnp.where(scores.count(here) >= rank, here, threshold)
+
+    if scores.are_few:
+        return lax.fori_loop(0, scores.n.astype(int), try_rank, cutoff(jnp.zeros_like(scores.most)))
     # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
     return cutoff(until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), scores.most))

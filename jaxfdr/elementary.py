@@ -1,0 +1,67 @@
+"""Polynomials, 2^x and log x, in forms that a CPU runs on whole vectors.
+
+XLA's own float64 exp divides, and its log takes one number at a time under JAX 0.10.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.polynomial import Chebyshev, Polynomial
+
+
+def polynomial_fit(
+    function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degree: int
+) -> Callable[[Array], Array]:
+    """The Chebyshev interpolant of `function` on [low, high], evaluated in its argument's precision."""
+    centre = (low + high) / 2
+    fit = Chebyshev.interpolate(lambda x: function(centre + x), degree, [low - centre, high - centre])
+    coefficients = fit.convert(kind=Polynomial).coef.tolist()
+
+    def evaluate(x: Array) -> Array:
+        # Estrin's scheme joins neighbouring terms, so few products wait for each other.
+        power = x - centre
+        terms: list[Any] = coefficients
+        while len(terms) > 1:
+            joined = [even + odd * power for even, odd in zip(terms[::2], terms[1::2], strict=False)]
+            terms = joined + terms[2 * len(joined) :]
+            power = power * power
+        return terms[0]
+
+    return evaluate
+
+
+_exp2_near_zero = polynomial_fit(np.exp2, -0.5, 0.5, degree=10)
+# log m = 2 atanh(s) for s = (m - 1) / (m + 1), and s² < 0.03 for m between √½ and √2.
+_atanh_ratio = polynomial_fit(lambda s: 2 * np.arctanh(np.sqrt(s)) / np.sqrt(s), 0, 0.03, degree=7)
+
+
+def power_of_two(exponent: Array) -> Array:
+    """2^exponent for a whole float, and 0 below the normal range."""
+    form = jnp.finfo(exponent.dtype)
+    bias = form.maxexp - 1
+    # Adding 2^nmant leaves a whole number in the last bits, which is cheaper than converting it.
+    biased = jnp.where(exponent < -bias, -bias, exponent) + (2.0**form.nmant + bias)
+    bits = lax.bitcast_convert_type(biased, f"int{form.bits}")
+    return lax.bitcast_convert_type(bits << form.nmant, exponent.dtype)
+
+
+def exp2(x: Array) -> Array:
+    """2^x, for x <= 0."""
+    x = jnp.where(x < -2048, -2048, x)
+    whole = jnp.round(x)
+    return _exp2_near_zero(x - whole) * power_of_two(whole)
+
+
+def log(x: Array) -> Array:
+    """log x, for a normal float x > 0."""
+    if x.dtype != jnp.float64:
+        return jnp.log(x)
+    above_root_half = lax.bitcast_convert_type(x, jnp.int64) - np.float64(math.sqrt(0.5)).view(np.int64)
+    exponent = (above_root_half >> jnp.finfo(x.dtype).nmant).astype(jnp.int32).astype(x.dtype)
+    mantissa = x * power_of_two(-exponent)
+    s = (mantissa - 1) / (mantissa + 1)
+    return exponent * math.log(2) + s * _atanh_ratio(s * s)
