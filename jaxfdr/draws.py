@@ -69,11 +69,6 @@ class Draws(eqx.Module):
         """Each row's test, counted from 0, shaped (rows, 1). The last tile runs past n."""
         return (self.start + jnp.arange(self.rows, dtype=jnp.int64))[:, None]
 
-    def rows_of(self, table: Any) -> Array:
-        """This tile's rows of a table that has one for each test, with zeros past its end."""
-        padding = [(0, -len(table) % self.rows)] + [(0, 0)] * (table.ndim - 1)
-        return lax.dynamic_slice_in_dim(jnp.pad(table, padding), self.start, self.rows)
-
     def at(self, start: Array | int, rows: int) -> "Draws":
         """Another tile of the same replicates."""
         return dataclasses.replace(self, start=jnp.asarray(start, jnp.int64), rows=rows)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxfdr import checks
 from jaxfdr.draws import Draws
@@ -89,7 +89,8 @@ class Means(Model):
         return len(self.values)
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
-        return draws.rows_of(self.values)[:, None], state
+        whole_tiles = jnp.pad(self.values, (0, -self.n % draws.rows))
+        return lax.dynamic_slice_in_dim(whole_tiles, draws.start, draws.rows)[:, None], state
 
     def is_shared(self) -> bool:
         return True

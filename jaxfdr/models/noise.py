@@ -10,6 +10,7 @@ from jax import Array
 from jaxfdr import checks
 from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
+from jaxfdr.runtime import computed_once
 from jaxfdr.spec import Spec, checked, derived, real
 
 LARGEST_COVARIANCE = 5000
@@ -59,9 +60,13 @@ def _shared_normals(draws: Draws, count: int) -> Array:
     return draws.covering(count).normal(channel=1)[:count]
 
 
+def _rows_of(table: Any, draws: Draws) -> Array:
+    return jnp.take(table, draws.positions[:, 0], axis=0, mode="clip")
+
+
 def _mix(weights: Any, draws: Draws, normals: Array) -> Array:
     """The tile's rows of `weights`, times `normals`. A GPU would otherwise round both to 10 bits."""
-    rows = jnp.take(weights, draws.positions[:, 0], axis=0, mode="clip").astype(jnp.float32)
+    rows = _rows_of(weights, draws).astype(jnp.float32)
     return jnp.matmul(rows, normals, precision="highest")
 
 
@@ -126,7 +131,7 @@ class Factor(Noise):
         return _shared_normals(draws, self.loadings.shape[1])
 
     def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
-        explained = (jnp.take(self.loadings, draws.positions, axis=0, mode="clip") ** 2).sum(2)
+        explained = (_rows_of(self.loadings, draws) ** 2).sum(1, keepdims=True)
         own = jnp.sqrt(jnp.maximum(1 - explained, 0)).astype(jnp.float32)
         return _mix(self.loadings, draws, state) + own * draws.normal(), state
 
@@ -186,8 +191,8 @@ class StudentT(Noise):
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         # Bailey's polar method: stretch the radius of a normal pair, and keep one coordinate.
-        first, second = draws.normal(0), draws.normal(1)
-        stretch = jnp.maximum((first * first + second * second) / jnp.float32(self.df), 1e-20)
+        first, second = computed_once(draws.normal(0)), draws.normal(1)
+        stretch = computed_once(jnp.maximum((first * first + second * second) * jnp.float32(1 / self.df), 1e-20))
         return first * jnp.sqrt(jnp.expm1(stretch) / stretch), state
 
     def score(self, noise: Array) -> Array:

@@ -37,7 +37,7 @@ class ModelRun(NamedTuple):
 
 
 class StreamRun(NamedTuple):
-    """A stream procedure part of the way through. Lanes are the first axis of its state."""
+    """A stream procedure part of the way through."""
 
     state: Any
     tally: Tally
@@ -45,14 +45,14 @@ class StreamRun(NamedTuple):
 
     @staticmethod
     def start(stream: Stream, scorer: Scorer) -> "StreamRun":
-        state = jax.vmap(stream.init, axis_size=scorer.layout.lanes)()
+        state = stream.side_by_side(scorer.layout.lanes).init()
         return StreamRun(state, scorer.empty(), jnp.zeros(scorer.layout.partial, jnp.int32))
 
     def advance(
         self, stream: Stream, tile: Tile, pvalues: Array, draws: Draws, scorer: Scorer
     ) -> "StreamRun":
         def step(state: Any, pvalue: Array) -> tuple[Any, Array]:
-            state, level = jax.vmap(stream.step)(state, pvalue)
+            state, level = stream.side_by_side(draws.lanes).step(state, pvalue)
             return state, _verdict(pvalue <= level, level)
 
         state, verdicts = draws.scan(step, self.state, pvalues)

@@ -6,7 +6,6 @@ from jaxfdr.errors import InputError
 
 MOST_STORED_TESTS = 1 << 24
 MOST_STREAM_TESTS = 10**9
-SHORT_STREAM = 1 << 14
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
 
@@ -20,7 +19,8 @@ class Demand(NamedTuple):
     tests: int
     tail_nulls: int
     stored: int
-    has_streams: bool
+    has_streams: bool = False
+    has_large_state: bool = False
 
 
 class Tiles(NamedTuple):
@@ -123,8 +123,8 @@ def _battery_layout(n: int, demand: Demand) -> Layout:
 def _stream_layout(demand: Demand, replicates: int) -> Layout:
     # Each step of a stream has a fixed cost too. Long streams take fewer lanes, so that a few replicates
     # still reach every core and a block ends soon enough to be interrupted.
-    if demand.tests <= SHORT_STREAM:
-        lanes = 1024
+    if demand.tests <= 1 << 14:
+        lanes = 128 if demand.has_large_state else 512
     else:
         lanes = 128 if demand.tests <= 1 << 22 and replicates > 32 else 8
     capacity = _capacity(demand)

@@ -12,7 +12,7 @@ from jaxfdr.models.base import Model
 from jaxfdr.models.noise import Independent
 from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.kernel import Job
-from jaxfdr.montecarlo.layout import MOST_STREAM_TESTS, SHORT_STREAM, Demand, Layout, choose_layout, regression_layout
+from jaxfdr.montecarlo.layout import Demand, Layout, choose_layout, regression_layout
 from jaxfdr.montecarlo.tail import Tail
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Thresholding
@@ -60,8 +60,7 @@ def make_plan(
     model: Model, procedures: Sequence[Procedure], scoring: Scoring, method: str, replicates: int, device: Any
 ) -> Plan:
     """Takes the tail path wherever it is valid and pays, unless `method` says otherwise."""
-    horizon = SHORT_STREAM if model.n <= SHORT_STREAM else MOST_STREAM_TESTS
-    procedures = [each.within(horizon) if isinstance(each, Stream) else each for each in procedures]
+    procedures = [each.within(model.n) if isinstance(each, Stream) else each for each in procedures]
     streams, stream_order = _families(procedures, streams=True)
     batteries, battery_order = _families(procedures, streams=False)
     if isinstance(model, Regression):
@@ -95,8 +94,9 @@ def _choose_path(
         raise InputError(
             "The tail path needs independent normal noise, fixed or iid means, and fixed cutoffs."
         )
-    is_stream = [isinstance(each, Stream) for each in procedures]
-    demand = Demand(model.n, 0, 0 if all(is_stream) else model.n, any(is_stream))
+    streams = [each for each in procedures if isinstance(each, Stream)]
+    stored = model.n if len(streams) < len(procedures) else 0
+    demand = Demand(model.n, 0, stored, bool(streams), any(each.has_large_state for each in streams))
     # Where order does not matter, spikes need not be placed.
     return signals.source if signals and signals.prob is None else model, None, demand
 

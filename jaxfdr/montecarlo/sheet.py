@@ -12,6 +12,7 @@ from jaxfdr.montecarlo.controls import LeaveOneOut
 from jaxfdr.montecarlo.layout import Layout, tile_count
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.procedures.base import Battery, Tests, Thresholding, signed_square
+from jaxfdr.runtime import computed_once
 
 
 class Sheet(NamedTuple):
@@ -125,10 +126,9 @@ def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Arr
     tiles = Tile(*(stack[: tile_count(n, rows)] for stack in sheet.tiles))
     z = tiles.z.reshape(-1, lanes)
 
-    def decide(z: Array) -> Array:
-        return procedure.reject(Tests(gaussian.fast_pvalue(z, procedure.sides), z.astype(jnp.float64)))
-
-    rejected = jnp.pad(jax.vmap(decide, in_axes=1, out_axes=1)(z[:n]), ((0, len(z) - n), (0, 0)))
+    batteries = computed_once(z[:n].T)
+    tests = Tests(computed_once(gaussian.fast_pvalue(batteries, procedure.sides)), batteries.astype(jnp.float64))
+    rejected = jnp.pad(computed_once(jax.vmap(procedure.reject)(tests)).T, ((0, len(z) - n), (0, 0)))
 
     def add(tally: Tally, each: tuple[Tile, Array]) -> tuple[Tally, None]:
         return scorer.add(tally, procedure, *each), None

@@ -7,17 +7,22 @@ So the nulls come smallest first, and a replicate costs about signals + rejectio
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxfdr import gaussian
 from jaxfdr.draws import Draws
+from jaxfdr.elementary import polynomial_fit
 from jaxfdr.models.base import Model
 from jaxfdr.montecarlo.dense import ModelRun
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.sheet import Sheet
 from jaxfdr.montecarlo.tally import make_tile
+from jaxfdr.runtime import computed_once
 
 NULL_PART, COUNT_PART = 2, 3
+
+_log_ratio = polynomial_fit(lambda u: -np.log1p(-u) / u, 0, 0.25, degree=6)
 
 
 class Tail(NamedTuple):
@@ -48,6 +53,11 @@ def fill_tail(source: Model, tail: Tail, draws: Draws, sheet: Sheet, layout: Lay
     return _add_nulls(source.n - signals, tail.depth, draws.part(NULL_PART), sheet, layout)
 
 
+def _exponential(uniform: Array) -> Array:
+    """-log(1 - uniform), at full relative precision and half the cost of XLA's log1p."""
+    return jnp.where(uniform < 0.25, uniform * _log_ratio(uniform), -jnp.log(1 - uniform))
+
+
 def _add_nulls(nulls: Array, depth: Array, draws: Draws, sheet: Sheet, layout: Layout) -> Sheet:
     enough = -jnp.log1p(-depth)
 
@@ -59,14 +69,14 @@ def _add_nulls(nulls: Array, depth: Array, draws: Draws, sheet: Sheet, layout: L
         drawn, total, sheet = carry
         here = draws.at(drawn, draws.rows)
         uniform, left = here.signed_uniform(), nulls - here.positions
-        gaps = -jnp.log1p(-jnp.abs(uniform)) / jnp.maximum(left, 1).astype(jnp.float32)
+        gaps = _exponential(jnp.abs(uniform)) / jnp.maximum(left, 1).astype(jnp.float32)
 
         def accumulate(total: Array, gap: Array) -> tuple[Array, Array]:
             total = total + gap.astype(jnp.float64)
             return total, total.astype(jnp.float32)
 
         total, totals = here.scan(accumulate, total, gaps)
-        size = gaussian.fast_cutoff(-jnp.expm1(-totals), sides=2)
+        size = gaussian.fast_cutoff(computed_once(-jnp.expm1(-totals)), sides=2)
         tile = make_tile(jnp.zeros(()), jnp.where(uniform > 0, size, -size), left > 0)
         return drawn + draws.rows, total, sheet.appended(tile)
 

@@ -92,4 +92,4 @@ def plan_tail(signals: Signals, rules: Sequence[CutoffRule]) -> tuple[Tail, Dema
     if signals.prob is not None:
         size = 1024 if most - fewest < 1024 else 1 << (most - fewest).bit_length()
         cdf = _binomial_cdf(np.arange(fewest, fewest + size, dtype=float), signals.trials, signals.prob)
-    return Tail(fewest, cdf, depth), Demand(most, nulls, most + nulls, has_streams=False)
+    return Tail(fewest, cdf, depth), Demand(most, nulls, most + nulls)

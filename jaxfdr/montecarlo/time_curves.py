@@ -75,15 +75,16 @@ class Curves(Result):
 
 def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) -> Summary:
     stream, layout = jax.tree.map(lambda leaf: leaf[0], job.streams[0]), job.layout
+    lanes = stream.side_by_side(layout.lanes)
 
     def add_test(carry: Any, test: tuple[Array, Array, Array]) -> tuple[Any, None]:
         (state, counts, readings, taken, underflowed), (position, pvalue, null) = carry, test
-        state, level = jax.vmap(stream.step)(state, pvalue)
+        state, level = lanes.step(state, pvalue)
         rejected = pvalue <= level
         counts = counts + jnp.stack(jnp.broadcast_arrays(rejected & null, rejected & ~null, ~null))
         false, true, non_nulls = counts
         reading = _Reading(
-            jax.vmap(stream.wealth)(state), false / jnp.maximum(false + true, 1), true, non_nulls
+            lanes.wealth(state), false / jnp.maximum(false + true, 1), true, non_nulls
         )
         # Each test overwrites the slot of the next time, so the test at that time has the last word.
         readings = lax.dynamic_update_index_in_dim(readings, jnp.stack(reading), taken, 0)
@@ -101,7 +102,7 @@ def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) ->
             )
             return run, here.scan(add_test, carry[1], tests)[0]
 
-        state = jax.vmap(stream.init, axis_size=layout.lanes)()
+        state = lanes.init()
         blank = jnp.zeros((len(times) + 1, len(_Reading._fields), layout.lanes))
         start = state, jnp.zeros((3, layout.lanes)), blank, jnp.int64(0), jnp.zeros(layout.lanes, bool)
         tiles = layout.test_tiles(job.model.n)

@@ -8,6 +8,10 @@ from jaxfdr import gaussian
 from jaxfdr.procedures.base import Thresholding, signed_square
 
 
+def _count(marks: Array) -> Array:
+    return jnp.sum(marks, dtype=jnp.int32).astype(float)
+
+
 class ArrayScores(eqx.Module):
     """`values` are scores, or minus the p-values if `of_pvalues`. NaN marks a test that is not there.
 
@@ -20,7 +24,7 @@ class ArrayScores(eqx.Module):
 
     @property
     def n(self) -> Array:
-        return jnp.sum(~jnp.isnan(self.values)).astype(float)
+        return _count(~jnp.isnan(self.values))
 
     @property
     def most(self) -> Array:
@@ -41,7 +45,7 @@ class ArrayScores(eqx.Module):
         return jnp.where(z == jnp.inf, z, self.cutoff(self.sides * gaussian.upper_tail(z)))
 
     def count(self, threshold: Array) -> Array:
-        return jnp.sum(self.rejected_at(threshold)).astype(float)
+        return _count(self.rejected_at(threshold))
 
     def energy(self, threshold: Array) -> Array:
         return jnp.where(self.rejected_at(threshold), self.squares(), 0).sum()

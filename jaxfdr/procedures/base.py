@@ -1,11 +1,12 @@
 """The interfaces between a procedure and the engines."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -111,6 +112,9 @@ class Thresholding(Procedure):
 class Stream(Procedure):
     """Tests one hypothesis at a time, and rejects it when p <= level."""
 
+    #: Whether the state holds dozens of numbers, so that few replicates fit in a core's cache.
+    has_large_state: ClassVar[bool] = False
+
     @abstractmethod
     def init(self) -> Any:
         """The state before the first test."""
@@ -127,14 +131,26 @@ class Stream(Procedure):
         """What is left to spend, for `curves`."""
         return jnp.array(jnp.nan)
 
-    def within(self, horizon: int) -> "Stream":
-        """The same rule for at most `horizon` tests, if that lets it keep a smaller state."""
+    def within(self, n: int) -> "Stream":
+        """The same rule for at most n tests, if that lets it keep a smaller state."""
         return self
 
     def step(self, state: Any, pvalue: Array) -> tuple[Any, Array]:
         """The next state, and the level at which `pvalue` was tested."""
         level = self.level(state)
         return self.update(state, level, pvalue), level
+
+    def side_by_side(self, lanes: int) -> "Lanes":
+        """The rule for that many streams at once."""
+        return Lanes(jax.vmap(self.init, axis_size=lanes), jax.vmap(self.step), jax.vmap(self.wealth))
+
+
+class Lanes(NamedTuple):
+    """A stream's methods, on the states and p-values of many replicates."""
+
+    init: Callable[[], Any]
+    step: Callable[[Any, Array], tuple[Any, Array]]
+    wealth: Callable[[Any], Array]
 
 
 def procedure_list(procedures: Any) -> list[Procedure]:

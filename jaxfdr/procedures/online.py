@@ -4,9 +4,10 @@ import dataclasses
 import functools
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,11 +15,20 @@ from jax import Array
 from jaxfdr import checks
 from jaxfdr.elementary import log
 from jaxfdr.errors import InputError
-from jaxfdr.procedures.base import RATES, Stream
+from jaxfdr.procedures.base import RATES, Lanes, Stream
 from jaxfdr.runtime import constant
 from jaxfdr.spec import checked, real
 
-LONGEST_MEMORY = 10**9
+
+class Memory(NamedTuple):
+    """`totals` running totals recall a reward for `horizon` tests. They come in eights, to fill vectors."""
+
+    horizon: int
+    totals: int
+
+
+#: The last gives each share to a relative 3e-10. The others, for simulation, give it to 6e-8.
+MEMORIES = (*(Memory(16_384 * 25**k, 32 + 8 * k) for k in range(3)), Memory(10**9, 72))
 
 
 def logarithmic_shares(j: Any) -> Any:
@@ -33,15 +43,15 @@ def power_shares(j: Any) -> Any:
 
 
 @functools.cache
-def exponential_form(shares: Callable[[Any], Any], horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """Weights c and losses d with shares(j) = Σ c (1 - d)^(j - 1), to a relative 3e-9 up to j = horizon.
+def exponential_form(shares: Callable[[Any], Any], memory: Memory) -> tuple[np.ndarray, np.ndarray]:
+    """Weights c and losses d with shares(j) = Σ c (1 - d)^(j - 1), for j up to the horizon.
 
-    A sum over all past rewards then needs a few dozen running totals, however long the stream.
+    A sum over all past rewards then needs a fixed number of running totals, however long the stream.
     """
     # The rates are geometric down to 1 / horizon. Slower ones differ little, so they are evenly spaced.
-    slow = 1.5 / horizon
-    rates = slow * np.sinh(np.arange(0.2, np.arcsinh(13 / slow), 0.355))
-    lags = np.unique(np.geomspace(1, horizon, 2000).round())
+    slow = 1.5 / memory.horizon
+    rates = slow * np.sinh(np.linspace(0.2, np.arcsinh(10 / slow), memory.totals - 1))
+    lags = np.unique(np.geomspace(1, memory.horizon, 2000).round())
     basis = np.column_stack([np.exp(-np.outer(lags - 1, rates)), lags == 1]) / shares(lags)[:, None]
     scales = basis.max(0)
     weights = np.linalg.lstsq(basis / scales, np.ones(len(lags)), rcond=1e-11)[0] / scales
@@ -79,7 +89,9 @@ class _Spreading(Stream):
 
     q: float = real(RATES, default=0.05)
     w0: float | None = checked(checks.optional, checks.real, RATES, default=None, kw_only=True)
-    _horizon: int = eqx.field(default=LONGEST_MEMORY, kw_only=True, repr=False, static=True)
+    _memory: Memory = eqx.field(default=MEMORIES[-1], kw_only=True, repr=False, static=True)
+
+    has_large_state: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if self.w0 is not None and not checks.is_traced(self) and self.w0 > self.q:
@@ -89,10 +101,15 @@ class _Spreading(Stream):
     def _design(self) -> "_Design": ...
 
     def _form(self) -> Array:
-        return constant(np.stack(exponential_form(self._design().shares, self._horizon)))
+        return constant(np.stack(exponential_form(self._design().shares, self._memory)))
 
-    def within(self, horizon: int) -> Stream:
-        return dataclasses.replace(self, _horizon=horizon)
+    def within(self, n: int) -> Stream:
+        memory = next((each for each in MEMORIES if n <= each.horizon), self._memory)
+        return dataclasses.replace(self, _memory=memory)
+
+    def side_by_side(self, lanes: int) -> Lanes:
+        # The totals vectorise only with the lanes last, and `vmap` would move them to the front.
+        return Lanes(jax.vmap(self.init, out_axes=-1, axis_size=lanes), self.step, self.wealth)
 
     def init(self) -> _Rewards:
         design = self._design()
@@ -102,13 +119,13 @@ class _Spreading(Stream):
     def level(self, state: _Rewards) -> Array:
         design = self._design()
         return jnp.minimum(
-            design.width * jnp.dot(state.totals, self._form()[0], precision="highest"),
+            design.width * jnp.dot(self._form()[0], state.totals, precision="highest"),
             design.highest,
         )
 
     def update(self, state: _Rewards, level: Array, pvalue: Array) -> _Rewards:
         design, rejected = self._design(), pvalue <= level
-        _, losses = self._form()
+        losses = self._form()[1].reshape(-1, *[1] * jnp.ndim(pvalue))
         charged = (pvalue > design.above) & (pvalue <= design.up_to)
         reward = jnp.where(rejected, state.next_reward, 0)
         return _Rewards(
