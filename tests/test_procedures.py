@@ -157,12 +157,12 @@ def test_online_rules_match_their_sums():
 
 
 @pytest.mark.parametrize("shares", [online.logarithmic_shares, online.power_shares])
-def test_the_exponential_form_holds_between_the_fitted_lags(shares):
-    weights, losses = online.exponential_form(shares)
-    lags = np.unique(np.geomspace(2, 1e9, 7777).round())
-    np.testing.assert_allclose(
-        np.exp(np.outer(lags - 1, np.log1p(-losses[:-1]))) @ weights[:-1], shares(lags), rtol=3e-9
-    )
+@pytest.mark.parametrize("memory", online.MEMORIES)
+def test_the_exponential_form_holds_between_the_fitted_lags(shares, memory):
+    weights, losses = online.exponential_form(shares, memory)
+    lags = np.unique(np.geomspace(2, memory.horizon, 7777).round())
+    fitted = np.exp(np.outer(lags - 1, np.log1p(-losses[:-1]))) @ weights[:-1]
+    np.testing.assert_allclose(fitted, shares(lags), rtol=5e-10 if memory.horizon == 10**9 else 5e-8)
 
 
 def test_investing_rules_match_plain_loops():

@@ -134,17 +134,17 @@ def test_a_sweep_compiles_once(compilations):
 
     run(1000, 50, 3.0, 0.1)
     compilations.clear()
-    for setting in ((1000, 5, 4, 0.01), (1000, 1000, 1.5, 0.9), (77, 0, np.float32(2), 0.5)):
+    for setting in ((1000, 5, 4, 0.01), (1000, 1000, 1.5, 0.9), (777, 0, np.float32(2), 0.5)):
         run(*setting)
     assert not compilations
 
 
 @pytest.mark.parametrize(("n", "count", "q"), [(1000, 50, 0.1), (10**12, 20, 0.05), (10**9, 0, 0.8)])
 def test_the_tail_bound_holds_by_a_direct_union_bound(x64, n, count, q):
-    tail, stored = plan_tail(jf.Spikes(n, count, 5).signals(), [jf.BH(q)])
+    tail, demand = plan_tail(jf.Spikes(n, count, 5).signals(), [jf.BH(q)])
     ranks = np.arange(round(tail.depth * n / q) + 1, min(n, 10**5) + 1)
     assert stats.binom.sf(ranks - count - 1, n - count, q * ranks / n).sum() < 1e-18
-    assert stats.binom.sf(stored - count, n - count, tail.depth) < 1e-18
+    assert stats.binom.sf(demand.tail_nulls, n - count, tail.depth) < 1e-18
 
 
 def test_underflow_is_refused_rather_than_guessed():

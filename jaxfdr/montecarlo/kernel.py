@@ -61,14 +61,14 @@ class Job(eqx.Module):
         return np.array([name not in left_out for name in Outcome._fields])
 
     def blank_sheet(self) -> Sheet:
-        shared_means = self.model.is_shared() and (self.tail is None or self.tail.count_cdf is None)
+        shared_means = self.model.is_shared() and (self.tail is None or self.tail.signals.cdf is None)
         return Sheet.blank(self.layout, shared_means)
 
     def run_block(self, draws: Draws, sheet: Sheet) -> tuple[Array, Sheet, Array]:
         """Outcomes shaped (procedures, fields, lanes), streams first; the sheet; and an underflow flag."""
         scorer = Scorer(self.scoring, self.layout, self.random_means, self.controls)
         if isinstance(self.model, Regression):
-            selections = run_regressions(self.model, self.array_size, self.streams, draws, self.scoring)
+            selections = run_regressions(self.model, self.array_size, self.streams, draws, scorer)
             return selections, sheet, jnp.array(False)
         if self.tail is None:
             sheet, outcomes, underflowed = run_dense(self.model, self.streams, draws, sheet, scorer)
@@ -96,17 +96,14 @@ def fold_blocks(
     first: Array,
     size: Array,
 ) -> Any:
-    """Folds over the blocks of a chunk. `add_block` also gets a mask of the lanes that count.
-
-    On an accelerator a chunk is one block, which fills the card.
-    """
+    """Folds over the blocks of a chunk. `add_block` also gets a mask of the lanes that count."""
 
     def visit(block: Array | int, carry: Any) -> Any:
         offsets = block * layout.lanes + jnp.arange(layout.lanes)
         draws = Draws(key, (first + offsets).astype(jnp.uint32), jnp.int64(0), layout.rows, layout.unroll)
         return add_block(carry, draws, offsets < size)
 
-    if layout.on_accelerator:
+    if layout.one_block:
         return visit(0, start)
     return lax.fori_loop(0, tile_count(size, layout.lanes), visit, start)
 

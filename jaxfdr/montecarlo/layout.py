@@ -35,6 +35,7 @@ class Layout(NamedTuple):
 
     Batteries store up to `capacity` tests of each replicate. `unroll` rows of a scan share a launch.
     `tiles` fixes the loops' lengths in the compiled code; without it they follow the job's numbers.
+    With `one_block`, a chunk is no more than a block.
     """
 
     lanes: int
@@ -42,6 +43,7 @@ class Layout(NamedTuple):
     capacity: int
     unroll: int = 1
     tiles: Tiles | None = None
+    one_block: bool = False
 
     @property
     def on_accelerator(self) -> bool:
@@ -51,6 +53,10 @@ class Layout(NamedTuple):
     def partial(self) -> tuple[int, int]:
         """The shape of running sums over tiles."""
         return 1 if self.on_accelerator else self.rows // SUMMED_ROWS, self.lanes
+
+    def halved(self) -> "Layout":
+        """A layout for the same chunks, in half the memory."""
+        return self._replace(lanes=self.lanes // 2, one_block=False)
 
     def test_tiles(self, tests: Any) -> Any:
         """The tiles to draw for that many of the model's tests."""
@@ -139,7 +145,8 @@ def _memory_of(device: Any) -> int:
 def _accelerator_layout(demand: Demand, replicates: int, memory: int) -> Layout:
     # A stored test takes 12 bytes, two chunks are in flight, and working arrays need room as well.
     fitting = _next_power(memory // (192 * max(demand.stored, 256)), 2, 1)
-    lanes = min(fitting, _next_power(replicates, 16, 256), 1 << 20)
+    # 2^18 lanes fill a card. More spare launches, but only a short replicate leaves the time for them.
+    lanes = min(fitting, _next_power(replicates, 4, 256), 1 << 20 if demand.tests <= 4096 else 1 << 18)
     rows = _UNROLLED_STEPS
     if demand.stored:  # a tile of 2^23 tests outlasts its launch
         rows = max(rows, min((1 << 23) // lanes, _next_power(demand.stored, 2, 1) // 8))
@@ -148,7 +155,7 @@ def _accelerator_layout(demand: Demand, replicates: int, memory: int) -> Layout:
         _round_up(tile_count(demand.tests, rows), bits=4),
         _round_up(tile_count(demand.tail_nulls, rows), bits=2),
     )
-    return Layout(lanes, rows, sum(tiles) * rows if demand.stored else 0, _UNROLLED_STEPS, tiles)
+    return Layout(lanes, rows, sum(tiles) * rows if demand.stored else 0, _UNROLLED_STEPS, tiles, one_block=True)
 
 
 def regression_layout(entries: int, device: Any) -> Layout:
@@ -156,4 +163,4 @@ def regression_layout(entries: int, device: Any) -> Layout:
     if device.platform == "cpu":
         return Layout(16 if entries <= 1 << 20 else 1, 16, 0)
     fitting = _next_power(_memory_of(device) // (256 * entries), 2, 1)
-    return Layout(min(fitting, 1 << 14), 16, 0, _UNROLLED_STEPS)
+    return Layout(min(fitting, 1 << 14), 16, 0, _UNROLLED_STEPS, one_block=True)

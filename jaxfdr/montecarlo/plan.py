@@ -16,7 +16,6 @@ from jaxfdr.montecarlo.layout import Demand, Layout, choose_layout, regression_l
 from jaxfdr.montecarlo.tail import Tail
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Thresholding
-from jaxfdr.procedures.selectors import CutoffRule
 from jaxfdr.spec import with_array_leaves
 
 METHODS = ("auto", "dense", "tail")
@@ -86,13 +85,15 @@ def _choose_path(
     """The model to draw from, the tail to draw after it if any, and the room that they need."""
     orderless = model.noise.exchangeable and all(isinstance(each, Thresholding) for each in procedures)
     signals = model.signals() if orderless else None
-    rules = [each for each in procedures if isinstance(each, CutoffRule)]
     wanted = method == "tail" or (method == "auto" and model.n > _MOST_TESTS_ALWAYS_DRAWN)
-    if wanted and signals and type(model.noise) is Independent and len(rules) == len(procedures):
-        return signals.source, *plan_tail(signals, rules)
+    if wanted and signals and type(model.noise) is Independent:
+        planned = plan_tail(signals, procedures)
+        if planned:
+            return signals.source, *planned
     if method == "tail":
         raise InputError(
-            "The tail path needs independent normal noise, fixed or iid means, and fixed cutoffs."
+            "The tail path needs independent normal noise, fixed or iid means, and fixed cutoffs; "
+            "Storey also needs fixed means, two sides, and one lam that no rejection can pass."
         )
     streams = [each for each in procedures if isinstance(each, Stream)]
     stored = model.n if len(streams) < len(procedures) else 0
@@ -103,6 +104,6 @@ def _choose_path(
 
 def _chunk_size(cost: int, layout: Layout) -> int:
     """A power of two, so that no chunk straddles a change of key; never a matter of the core count."""
-    if layout.on_accelerator:
+    if layout.one_block:
         return layout.lanes
     return max(layout.lanes, min(1 << (_CPU_CHUNK_TESTS // cost).bit_length(), _CPU_CHUNK_TESTS >> 6))

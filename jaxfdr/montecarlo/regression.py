@@ -10,10 +10,11 @@ from jax import Array, lax
 from jax.scipy.special import betainc
 
 from jaxfdr.draws import Draws
-from jaxfdr.metrics import Outcome, Scoring, is_null
+from jaxfdr.metrics import Outcome, is_null
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.dense import MEAN_PART, NOISE_PART, map_family
+from jaxfdr.montecarlo.tally import Scorer
 from jaxfdr.procedures.base import Stream
 from jaxfdr.procedures.partial_tests import NOTHING_LEFT, partial_pvalue, until_rejection
 
@@ -65,9 +66,11 @@ def select(stream: Stream, columns: Array, y: Array, sigma: float | None) -> tup
 
 
 def run_regressions(
-    model: Regression, n: int, families: Sequence[Stream], draws: Draws, scoring: Scoring
+    model: Regression, n: int, families: Sequence[Stream], draws: Draws, scorer: Scorer
 ) -> Array:
     """Outcomes shaped (procedures, fields, lanes), in units of sigma."""
+
+    scoring, layout = scorer.scoring, scorer.layout
 
     def one_replicate(each: tuple[Array, Array, Array]) -> Array:
         beta, noise, key = each
@@ -96,5 +99,5 @@ def run_regressions(
         draws.part(DESIGN_PART).lane_keys(),
     )
     # A core takes one replicate at a time, so none waits for another's loop. A GPU takes them all.
-    outcomes = lax.map(one_replicate, inputs) if draws.unroll == 1 else jax.vmap(one_replicate)(inputs)
+    outcomes = jax.vmap(one_replicate)(inputs) if layout.on_accelerator else lax.map(one_replicate, inputs)
     return jnp.moveaxis(outcomes, 0, -1)

@@ -79,7 +79,7 @@ class _Launcher:
                         "The device has too little free memory for even one replicate."
                     ) from None
                 # Draws do not depend on the lanes, so this changes no replicate.
-                self.job = dataclasses.replace(job, layout=job.layout._replace(lanes=job.layout.lanes // 2))
+                self.job = dataclasses.replace(job, layout=job.layout.halved())
                 logging.getLogger("jaxfdr").warning(
                     "Out of memory; going on with batches of %d.", job.layout.lanes // 2
                 )

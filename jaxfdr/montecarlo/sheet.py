@@ -19,17 +19,20 @@ class Sheet(NamedTuple):
     """A stack of tiles, of which the first `used` are filled.
 
     Where the means take as much room as the noise, their sum is kept in `z`, and a pass reads half as much.
+    `undrawn` counts the nulls below the tail path's ceiling that no procedure could reject.
     """
 
     tiles: Tile
     z: Array | None
     used: Array
+    undrawn: Array
 
     @staticmethod
     def blank(layout: Layout, shared_means: bool) -> "Sheet":
         noise = jnp.zeros((layout.stored_tiles, layout.rows, layout.lanes), jnp.float32)
         means = noise[..., :1] if shared_means else noise
-        return Sheet(Tile(means, noise), noise if means.shape == noise.shape else None, jnp.uint32(0))
+        z = noise if means.shape == noise.shape else None
+        return Sheet(Tile(means, noise), z, jnp.uint32(0), jnp.zeros(layout.lanes, jnp.int64))
 
     def cleared(self) -> "Sheet":
         return self._replace(used=jnp.uint32(0))
@@ -41,7 +44,7 @@ class Sheet(NamedTuple):
 
         tiles = jax.tree.map(store, self.tiles, tile)
         z = None if self.z is None else store(self.z, _tile_at(tiles, self.used).z)
-        return Sheet(tiles, z, self.used + 1)
+        return self._replace(tiles=tiles, z=z, used=self.used + 1)
 
     def fold(self, step: Callable[[Any, Tile, Array], Any], state: Any, layout: Layout) -> Any:
         """Runs `step(state, tile, z)` over the filled tiles. A sheet that is always full is one tile."""
@@ -85,19 +88,29 @@ class SheetScores(NamedTuple):
         return z.astype(jnp.float32)
 
     def count(self, threshold: Array) -> Array:  # type: ignore[override]
-        return self._total(self.reaching(threshold), jnp.int32)
+        return self._totals((self.reaching(threshold), jnp.int32))[0]
 
-    def energy(self, threshold: Array) -> Array:
+    def count_above(self, level: Array) -> Array:
+        return self.n - self.count(self.cutoff(level)) - self.sheet.undrawn
+
+    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
         reaches = self.reaching(threshold)
-        return self._total(
-            lambda z: jnp.where(reaches(z), signed_square(gaussian.score(z, self.sides)), 0), jnp.float64
-        )
 
-    def _total(self, term: Callable[[Array], Array], dtype: Any) -> Array:
-        def add(total: Array, tile: Tile, z: Array) -> Array:
-            return total + column_sums(term(z), self.layout)
+        def energy_of(z: Array) -> Array:
+            return jnp.where(reaches(z), signed_square(gaussian.score(z, self.sides)), 0)
 
-        return lane_totals(self.sheet.fold(add, jnp.zeros(self.layout.partial, dtype), self.layout))
+        count, energy = self._totals((reaches, jnp.int32), (energy_of, jnp.float64))
+        return count, energy
+
+    def _totals(self, *terms: tuple[Callable[[Array], Array], Any]) -> list[Array]:
+        """Each function of z summed over the tests, in its own dtype, from one pass."""
+
+        def add(totals: list[Array], tile: Tile, z: Array) -> list[Array]:
+            sums = (column_sums(term(z), self.layout) for term, _ in terms)
+            return [total + more for total, more in zip(totals, sums, strict=True)]
+
+        start = [jnp.zeros(self.layout.partial, dtype) for _, dtype in terms]
+        return list(map(lane_totals, self.sheet.fold(add, start, self.layout)))
 
     def reaching(self, threshold: Array) -> Callable[[Array], Array]:
         """Marks the z-scores that reach their replicate's threshold."""

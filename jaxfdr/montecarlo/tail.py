@@ -14,10 +14,11 @@ from jaxfdr import gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.elementary import polynomial_fit
 from jaxfdr.models.base import Model
+from jaxfdr.montecarlo.counts import Count
 from jaxfdr.montecarlo.dense import ModelRun
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.sheet import Sheet
-from jaxfdr.montecarlo.tally import make_tile
+from jaxfdr.montecarlo.tally import Tile
 from jaxfdr.runtime import computed_once
 
 NULL_PART, COUNT_PART = 2, 3
@@ -26,31 +27,41 @@ _log_ratio = polynomial_fit(lambda u: -np.log1p(-u) / u, 0, 0.25, degree=6)
 
 
 class Tail(NamedTuple):
-    """What to draw: see `tail_bound.plan_tail`.
+    """What to draw: the `signals`, and every null whose two-sided p-value is at most `depth`.
 
-    A replicate has `fewest` signals, plus the index at which a uniform falls in `count_cdf` if there is
-    one. Every null whose two-sided p-value is at most `depth` is drawn.
+    A procedure may also count the p-values up to `ceiling`. Then `nulls` is how many nulls lie there,
+    and given that number they are uniform below the ceiling.
     """
 
-    fewest: Any
-    count_cdf: Any
+    signals: Count
     depth: Any
+    nulls: Count | None = None
+    ceiling: Any = 1.0
 
 
 def fill_tail(source: Model, tail: Tail, draws: Draws, sheet: Sheet, layout: Layout) -> Sheet:
     """Fills the sheet with the leading means of `source`, and then with nulls."""
-    rows, signals = draws.rows, jnp.asarray(tail.fewest)[None]
-    if tail.count_cdf is not None:
-        uniform = draws.part(COUNT_PART).at(0, 1).uniform()[0]
-        signals = signals + jnp.searchsorted(tail.count_cdf, uniform).astype(jnp.int64)
+    signals = tail.signals.draw(draws.part(COUNT_PART))
 
     def add_signals(index: Array, carry: tuple[ModelRun, Sheet]) -> tuple[ModelRun, Sheet]:
-        tile, run = carry[0].next_tile(source, draws.at(index * rows, rows), signals)
-        return run, carry[1].appended(tile)
+        run, sheet = carry
+        tile, run = run.next_tile(source, draws.at(index * draws.rows, draws.rows), signals)
+        return run, sheet.appended(tile)
 
-    start = (ModelRun.start(source, draws), sheet)
+    start = ModelRun.start(source, draws), sheet
     _, sheet = lax.fori_loop(0, layout.test_tiles(signals.max()), add_signals, start)
-    return _add_nulls(source.n - signals, tail.depth, draws.part(NULL_PART), sheet, layout)
+    # A random count of nulls comes only with a fixed count of signals, so the two never share a draw.
+    nulls = source.n - signals if tail.nulls is None else tail.nulls.draw(draws.part(COUNT_PART))
+    end = _add_nulls(nulls, tail, draws.part(NULL_PART), sheet, layout)
+    return end.sheet._replace(undrawn=jnp.broadcast_to(jnp.maximum(nulls - end.drawn, 0), draws.lanes))
+
+
+class _Descent(NamedTuple):
+    """After `drawn` nulls, `total` is the sum that gives the last one's p-value."""
+
+    drawn: Array
+    total: Array
+    sheet: Sheet
 
 
 def _exponential(uniform: Array) -> Array:
@@ -58,29 +69,30 @@ def _exponential(uniform: Array) -> Array:
     return jnp.where(uniform < 0.25, uniform * _log_ratio(uniform), -jnp.log(1 - uniform))
 
 
-def _add_nulls(nulls: Array, depth: Array, draws: Draws, sheet: Sheet, layout: Layout) -> Sheet:
-    enough = -jnp.log1p(-depth)
+def _add_nulls(nulls: Array, tail: Tail, draws: Draws, sheet: Sheet, layout: Layout) -> _Descent:
+    enough = -jnp.log1p(-tail.depth / tail.ceiling)
 
-    def unfinished(carry: tuple[Array, Array, Sheet]) -> Array:
-        drawn, total, sheet = carry
-        return jnp.any((total <= enough) & (drawn < nulls)) & (sheet.used < len(sheet.tiles.mean))
+    def unfinished(descent: _Descent) -> Array:
+        has_room = descent.sheet.used < layout.stored_tiles
+        return jnp.any((descent.total <= enough) & (descent.drawn < nulls)) & has_room
 
-    def add_tile(carry: tuple[Array, Array, Sheet]) -> tuple[Array, Array, Sheet]:
-        drawn, total, sheet = carry
-        here = draws.at(drawn, draws.rows)
-        uniform, left = here.signed_uniform(), nulls - here.positions
+    def accumulate(total: Array, gap: Array) -> tuple[Array, Array]:
+        total = total + gap.astype(jnp.float64)
+        return total, total.astype(jnp.float32)
+
+    def add_tile(descent: _Descent) -> _Descent:
+        here = draws.at(descent.drawn, draws.rows)
+        uniform = here.signed_uniform()
+        left = nulls - here.positions
         gaps = _exponential(jnp.abs(uniform)) / jnp.maximum(left, 1).astype(jnp.float32)
+        total, totals = here.scan(accumulate, descent.total, gaps)
+        pvalues = computed_once(-jnp.expm1(-totals) * jnp.float32(tail.ceiling))
+        size = gaussian.fast_cutoff(pvalues, sides=2)
+        noise = jnp.where(left > 0, jnp.where(uniform > 0, size, -size), jnp.nan)
+        tile = Tile(jnp.zeros((), jnp.float32), noise)
+        return _Descent(descent.drawn + draws.rows, total, descent.sheet.appended(tile))
 
-        def accumulate(total: Array, gap: Array) -> tuple[Array, Array]:
-            total = total + gap.astype(jnp.float64)
-            return total, total.astype(jnp.float32)
-
-        total, totals = here.scan(accumulate, total, gaps)
-        size = gaussian.fast_cutoff(computed_once(-jnp.expm1(-totals)), sides=2)
-        tile = make_tile(jnp.zeros(()), jnp.where(uniform > 0, size, -size), left > 0)
-        return drawn + draws.rows, total, sheet.appended(tile)
-
-    start = jnp.int64(0), jnp.zeros(draws.lanes), sheet
+    start = _Descent(jnp.int64(0), jnp.zeros(draws.lanes), sheet)
     if layout.tiles:
-        return lax.fori_loop(0, layout.tiles.tail_nulls, lambda _, carry: add_tile(carry), start)[2]
-    return lax.while_loop(unfinished, add_tile, start)[2]
+        return lax.fori_loop(0, layout.tiles.tail_nulls, lambda _, descent: add_tile(descent), start)
+    return lax.while_loop(unfinished, add_tile, start)

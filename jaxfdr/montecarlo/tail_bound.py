@@ -3,6 +3,7 @@
 Except with probability `FAILURE`, every sorted null p-value lies above a known floor, and the signals
 are no more than a known count. Procedures reject more when p-values fall. So none rejects past the
 rank at which it stops when all those signals have p = 0 and all nulls sit on the floor.
+Storey's rule stops no later than BH does at q over the least share of nulls that it can estimate.
 """
 
 import functools
@@ -17,9 +18,12 @@ from scipy import special
 
 from jaxfdr import gaussian
 from jaxfdr.models.base import Signals
+from jaxfdr.montecarlo.counts import Count, binomial_count, binomial_range
 from jaxfdr.montecarlo.layout import Demand, require_storable
 from jaxfdr.montecarlo.tail import Tail
-from jaxfdr.procedures.base import signed_square
+from jaxfdr.procedures.adaptive import Storey
+from jaxfdr.procedures.base import Procedure, signed_square
+from jaxfdr.procedures.batteries import BH
 from jaxfdr.procedures.penalized import PenalizedRule
 from jaxfdr.procedures.selectors import CutoffRule
 from jaxfdr.spec import with_array_leaves
@@ -27,7 +31,7 @@ from jaxfdr.spec import with_array_leaves
 #: The chance that the bound fails in a replicate: once in 10^18.
 FAILURE = 1e-18
 _SPANS = 4096
-_EACH_FAILURE = FAILURE / (_SPANS + 2)
+_EACH_FAILURE = FAILURE / (_SPANS + 4)
 
 
 @functools.cache
@@ -64,32 +68,56 @@ def _deepest_level(rule: CutoffRule, n: Any, ends: Any, floors: Any) -> Any:
     return jnp.minimum(deepest * 2 / rule.sides, 1)
 
 
-def _signal_range(signals: Signals) -> tuple[int, int]:
-    if signals.prob is None:
-        return signals.trials, signals.trials
-    # Bernstein's inequality, on each side.
-    mean, log_odds = signals.trials * signals.prob, -math.log(_EACH_FAILURE)
-    margin = log_odds / 3 + math.sqrt(log_odds**2 / 9 + 2 * log_odds * mean * (1 - signals.prob))
-    return max(0, math.floor(mean - margin)), min(signals.trials, math.ceil(mean + margin))
+@jax.jit
+def _least_null_share(storey: Storey, n: Any, fewest_above: Any) -> Any:
+    # The estimate rises with the count, except that it falls back to 1 or more where nothing is seen.
+    return jnp.minimum(storey.null_share(lambda _: jnp.maximum(fewest_above, 1), n), 1)
 
 
-def _binomial_cdf(counts: np.ndarray, trials: int, prob: float) -> np.ndarray:
-    below_all = special.betaincc(counts + 1, np.maximum(trials - counts, 1), prob)
-    return np.where(counts < trials, below_all, 1.0)
+def _bounded_binomial(trials: int, prob: float) -> tuple[Count, int]:
+    """A binomial count, and the most that it is."""
+    fewest, most = binomial_range(trials, prob, _EACH_FAILURE)
+    require_storable(most - fewest)
+    return binomial_count(trials, prob, fewest, most), most
 
 
-def plan_tail(signals: Signals, rules: Sequence[CutoffRule]) -> tuple[Tail, Demand]:
-    """What the tail path draws for these rules, and the room that a replicate then needs."""
+def _has_tail(signals: Signals, procedures: Sequence[Procedure]) -> bool:
+    storeys = [each for each in procedures if type(each) is Storey]
+    if len(storeys) + sum(isinstance(each, CutoffRule) for each in procedures) < len(procedures):
+        return False
+    # One binomial count of the nulls must serve them all.
+    return all(
+        signals.prob is None and each.sides == 2 and each.lam == storeys[0].lam != "smoother"
+        for each in storeys
+    )
+
+
+def plan_tail(signals: Signals, procedures: Sequence[Procedure]) -> tuple[Tail, Demand] | None:
+    """What the tail path draws for these procedures and the room that it needs, if it can serve them."""
+    if not _has_tail(signals, procedures):
+        return None
     n = signals.source.n
-    fewest, most = _signal_range(signals)
+    count, most = Count(signals.trials), signals.trials
+    if signals.prob is not None:
+        require_storable(round(signals.trials * signals.prob))
+        count, most = _bounded_binomial(signals.trials, signals.prob)
+    ceiling = next((each.lam for each in procedures if isinstance(each, Storey)), 1.0)
+    below, most_below = (None, n - count.fewest) if ceiling == 1 else _bounded_binomial(n - most, ceiling)
     starts, floors = _pvalue_floors(n)
     # The first span holds the signals; each later one ends just before the next starts.
     spans = most + starts - 1, np.append(0, np.minimum(floors[:-1], 1 - 1e-16))
-    depth = max(float(_deepest_level(with_array_leaves(rule), np.float64(n), *spans)) for rule in rules)
-    nulls = int(np.min(starts[floors > depth], initial=n - fewest))
+
+    def depth_of(procedure: Procedure) -> float:
+        procedure = with_array_leaves(procedure)
+        if not isinstance(procedure, Storey):
+            return float(_deepest_level(procedure, np.float64(n), *spans))
+        share = _least_null_share(procedure, np.float64(n), np.float64(n - most - most_below))
+        q = float(procedure.q) / float(share)
+        return min(depth_of(BH(q)) if q < 1 else 1, ceiling if procedure.safe else 1)
+
+    depth = max(map(depth_of, procedures))
+    if depth > ceiling:
+        return None
+    nulls = int(np.min(starts[floors > depth], initial=most_below))
     require_storable(most + nulls)
-    cdf = None
-    if signals.prob is not None:
-        size = 1024 if most - fewest < 1024 else 1 << (most - fewest).bit_length()
-        cdf = _binomial_cdf(np.arange(fewest, fewest + size, dtype=float), signals.trials, signals.prob)
-    return Tail(fewest, cdf, depth), Demand(most, nulls, most + nulls)
+    return Tail(count, depth, below, ceiling), Demand(most, nulls, most + nulls)

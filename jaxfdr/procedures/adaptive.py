@@ -78,7 +78,7 @@ class Storey(Thresholding):
 
     def threshold(self, scores: Scores) -> Array:
         n, highest = scores.n, self.lam if self._guarded else 1
-        step = self.q / n / self.null_share(lambda lam: n - scores.count(scores.cutoff(jnp.asarray(lam))), n)
+        step = self.q / n / self.null_share(lambda lam: scores.count_above(jnp.asarray(lam)), n)
         return step_up(
             scores, lambda k: jnp.where(k > 0, scores.cutoff(jnp.minimum(k * step, highest)), jnp.inf)
         )

@@ -47,8 +47,11 @@ class ArrayScores(eqx.Module):
     def count(self, threshold: Array) -> Array:
         return _count(self.rejected_at(threshold))
 
-    def energy(self, threshold: Array) -> Array:
-        return jnp.where(self.rejected_at(threshold), self.squares(), 0).sum()
+    def count_above(self, level: Array) -> Array:
+        return self.n - self.count(self.cutoff(level))
+
+    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
+        return self.count(threshold), jnp.where(self.rejected_at(threshold), self.squares(), 0).sum()
 
     def squares(self) -> Array:
         z = gaussian.cutoff(-self.values, self.sides) if self.of_pvalues else self.values
@@ -86,5 +89,6 @@ class SortedScores(ArrayScores):
             count = jnp.where(self.values.at[trial - 1].get(mode="fill") >= threshold, trial, count)
         return count.astype(float)
 
-    def energy(self, threshold: Array) -> Array:
-        return self.energies[self.count(threshold).astype(int)]
+    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
+        count = self.count(threshold)
+        return count, self.energies[count.astype(int)]

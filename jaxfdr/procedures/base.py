@@ -65,8 +65,11 @@ class Scores(Protocol):
     def count(self, threshold: Array) -> Array:
         """How many scores reach `threshold`, as a float."""
 
-    def energy(self, threshold: Array) -> Array:
-        """The sum of `signed_square` over the z-scores of those tests."""
+    def count_above(self, level: Array) -> Array:
+        """How many p-values exceed `level`, which may lie beyond any rejection."""
+
+    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
+        """`count`, and the sum of `signed_square` over the z-scores of those tests."""
 
 
 class Tests(eqx.Module):
@@ -94,7 +97,8 @@ class Battery(Procedure):
 
 def signed_square(z: Array) -> Array:
     """z |z|, with z held below 40: no cutoff is so high, and a huge z would swamp a sum."""
-    return jnp.minimum(z, 40) * jnp.minimum(jnp.abs(z), 40)
+    held = jnp.where(z > 40, 40, z)
+    return held * jnp.where(held < -40, 40, jnp.abs(held))
 
 
 class Thresholding(Procedure):

@@ -27,7 +27,7 @@ class Memory(NamedTuple):
     totals: int
 
 
-#: The last gives each share to a relative 3e-10. The others, for simulation, give it to 6e-8.
+#: The last gives each share to a relative 5e-10. The others, for simulation, give it to 5e-8.
 MEMORIES = (*(Memory(16_384 * 25**k, 32 + 8 * k) for k in range(3)), Memory(10**9, 72))
 
 

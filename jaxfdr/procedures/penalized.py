@@ -69,7 +69,7 @@ class _Tabulated(Thresholding):
         def visit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             k, best, best_gain = state
             here = cutoff(k)
-            kept, energy = scores.count(here), scores.energy(here)
+            kept, energy = scores.count_and_energy(here)
             gain = energy - _at(self.penalties, kept)
             best, best_gain = jnp.where(gain > best_gain, here, best), jnp.maximum(gain, best_gain)
             # Each score given up takes at least cutoff² of energy. That bounds the gain of a smaller
