@@ -20,7 +20,8 @@ def is_traced(value: Any) -> bool:
 def _inside(value: Any, interval: str) -> Any:
     low, high = map(float, interval[1:-1].split(","))
     above = value >= low if interval[0] == "[" else value > low
-    return above & (value <= high if interval[-1] == "]" else value < high)
+    below = value <= high if interval[-1] == "]" else value < high
+    return above & below
 
 
 def _scalar(name: str, value: Any) -> Any:
@@ -47,13 +48,19 @@ def whole(name: str, value: Any, interval: str) -> int:
     return int(value)
 
 
-def vector(name: str, value: Any, interval: str, *, empty: bool = False) -> np.ndarray:
-    """A read-only float64 copy of a flat list of numbers, each within `interval`."""
+def flat_array(value: Any) -> np.ndarray | None:
+    """`value` as an array with one axis, or None if it has another shape or is ragged."""
     try:
         array = np.asarray(value)
     except ValueError:
-        array = np.asarray(None)
-    if array.ndim != 1 or array.dtype.kind not in "iuf" or not (array.size or empty):
+        return None
+    return array if array.ndim == 1 else None
+
+
+def vector(name: str, value: Any, interval: str, *, empty: bool = False) -> np.ndarray:
+    """A read-only float64 copy of a flat list of numbers, each within `interval`."""
+    array = flat_array(value)
+    if array is None or array.dtype.kind not in "iuf" or not (array.size or empty):
         raise InputError(f"{name} must be a flat list of one or more numbers, not {brief(value)}.")
     array = array.astype(np.float64)
     outside = np.flatnonzero(~_inside(array, interval))
@@ -75,7 +82,7 @@ def matrix(name: str, value: Any, interval: str) -> np.ndarray:
 
 
 def flag(name: str, value: Any) -> bool:
-    """True or False."""
+    """A Python or NumPy boolean. 0 and 1 do not count."""
     return bool(instance(name, value, (bool, np.bool_), "True or False"))
 
 
@@ -104,7 +111,7 @@ def replicates(value: Any) -> int:
 
 
 def seed(value: Any) -> int:
-    """A seed."""
+    """A seed, which fits the 128 bits of NumPy's `SeedSequence`."""
     return whole("seed", value, "[0, 1e38]")
 
 

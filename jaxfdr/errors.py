@@ -14,14 +14,18 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest known one or else all of them."""
     by_lower = {option.lower(): option for option in known}
     nearest = get_close_matches(str(name).lower(), by_lower, n=1)
-    listed = ", ".join(list(by_lower.values())[:_MOST_LISTED]) + (
-        " or another" * (len(by_lower) > _MOST_LISTED)
-    )
+    listed = ", ".join(list(by_lower.values())[:_MOST_LISTED])
+    if len(by_lower) > _MOST_LISTED:
+        listed += " or another"
     hint = f"did you mean {by_lower[nearest[0]]}?" if nearest else f"use {listed}."
     return InputError(f"Unknown {what} {brief(name)}; {hint}")
 
 
 def brief(value: object, width: int = 60) -> str:
     """A value as it goes into a message: quoted, on one line, and short."""
-    text = " ".join(repr(value).split())
+    return shorten(" ".join(repr(value).split()), width)
+
+
+def shorten(text: str, width: int = 100) -> str:
+    """Text that fits a line."""
     return text if len(text) <= width else text[: width - 3] + "..."

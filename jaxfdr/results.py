@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxfdr.errors import InputError, unknown
+from jaxfdr.errors import InputError, shorten, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_WIDEST_HEADING = 100
+_WIDEST_PROCEDURE = 200
+_FINEST_RELATIVE_ERROR = 1e-7
+_LEAST_WITHOUT_EXPONENT = 1e-4
 
 
 class Row(NamedTuple):
@@ -27,13 +29,22 @@ class Row(NamedTuple):
     low: float
     high: float
 
+    def to_json(self) -> dict[str, Any]:
+        """The row with None for NaN, which JSON lacks."""
+        return {name: None if value != value else value for name, value in self._asdict().items()}
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> "Row":
+        """Undoes `to_json`, and passes over any other columns."""
+        return Row._make(math.nan if record[name] is None else record[name] for name in Row._fields)
+
 
 def bracketed(model: str, procedure: str, metric: str, value: Any, error: Any) -> Row:
     """The row of a computed figure."""
-    value, error = float(value), float(error)
-    return Row(
-        model, procedure, metric, value, 0.0 if value == value else value, value - error, value + error
-    )
+    value = float(value)
+    error = float(error)
+    stderr = math.nan if math.isnan(value) else 0.0
+    return Row(model, procedure, metric, value, stderr, value - error, value + error)
 
 
 def rounded_cells(row: Row) -> list[str]:
@@ -42,22 +53,31 @@ def rounded_cells(row: Row) -> list[str]:
         return [row.metric, "n/a", "", "", ""]
     if math.isnan(row.stderr):
         return [row.metric, f"{row.estimate:.3g}", "n/a", "", ""]
-    size, uncertainty = max(abs(row.low), abs(row.high)), row.stderr or (row.high - row.low) / 2
-    form = ".8g"
-    if uncertainty > 0:
-        place = math.floor(math.log10(max(uncertainty, 1e-7 * size))) - 1
-        form = f".{max(0, -place)}f" if size > 1e-4 else f".{max(1, math.floor(math.log10(size)) - place)}e"
+    form = _number_format(row)
     estimate, low, high = (format(number, form) for number in (row.estimate, row.low, row.high))
     return [row.metric, estimate, format(row.stderr, form if row.stderr else "g"), low, high]
 
 
-def shorten(label: str, width: int = _WIDEST_HEADING) -> str:
-    """A label that fits a line."""
-    return label if len(label) <= width else label[: width - 3] + "..."
+def _number_format(row: Row) -> str:
+    size = max(abs(row.low), abs(row.high))
+    uncertainty = row.stderr or (row.high - row.low) / 2
+    if not uncertainty > 0:
+        return ".8g"
+    last_place = math.floor(math.log10(max(uncertainty, _FINEST_RELATIVE_ERROR * size))) - 1
+    if size > _LEAST_WITHOUT_EXPONENT:
+        return f".{max(0, -last_place)}f"
+    return f".{max(1, math.floor(math.log10(size)) - last_place)}e"
+
+
+class ShownAsText:
+    """A notebook shows the same table as a terminal."""
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Result:
+class Result(ShownAsText):
     """Figures for one model and one or more procedures."""
 
     rows: tuple[Row, ...]
@@ -78,8 +98,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The result as JSON values. An undefined figure is None."""
-        rows = [{k: None if v != v else v for k, v in row._asdict().items()} for row in self.rows]
-        return {"rows": rows, "note": self.note}
+        return {"rows": [row.to_json() for row in self.rows], "note": self.note}
 
     def plot(self) -> "Figure":
         """A panel for each metric, with each procedure's interval."""
@@ -89,19 +108,15 @@ class Result:
 
     def __repr__(self) -> str:
         header = list(Row._fields[2:])
-        widths = [
-            max(map(len, column)) for column in zip(header, *map(rounded_cells, self.rows), strict=True)
-        ]
+        columns = zip(header, *map(rounded_cells, self.rows), strict=True)
+        widths = [max(map(len, column)) for column in columns]
         lines = [shorten(row.model) for row in self.rows[:1]] + [self.note]
         for procedure, rows in groupby(self.rows, lambda row: row.procedure):
-            lines += ["", shorten(procedure, 2 * _WIDEST_HEADING)]
+            lines += ["", shorten(procedure, _WIDEST_PROCEDURE)]
             for name, *numbers in [header, *map(rounded_cells, rows)]:
                 padded = (text.rjust(width) for text, width in zip(numbers, widths[1:], strict=True))
                 lines.append("  ".join(["", name.ljust(widths[0]), *padded]).rstrip())
         return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def procedure_index(labels: Sequence[str], procedure: Any) -> int:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, TextIO
 
+# Starts with = or @, or with a sign that is not part of a number or a percentage.
 _FORMULA = re.compile(r"\s*[=@]|\s*[+-](?![\d.,]*(?:[eE][+-]?\d+)?\s*%?\s*$)")
 
 

@@ -28,6 +28,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: math.pow,
 }
 
+signature_of = functools.lru_cache(inspect.signature)
+
 
 def constructors_in(namespace: object) -> dict[str, type]:
     """The models, procedures and their parts that a module defines or imports."""
@@ -69,9 +71,10 @@ class _Reader:
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [self.read(item, depth + 1) for item in items]
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
-                return self._combine(
-                    ast.Mult(), -1 if isinstance(sign, ast.USub) else 1, self._number(operand, depth)
-                )
+                value = self.read(operand, depth + 1)
+                if not isinstance(value, int | float):
+                    raise InputError(f"A sign needs a number, not {brief(value)}.")
+                return -value if isinstance(sign, ast.USub) else +value
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return self._combine(op, self.read(left, depth + 1), self.read(right, depth + 1))
             case ast.Call(func=function, args=arguments, keywords=keywords) if all(k.arg for k in keywords):
@@ -91,25 +94,14 @@ class _Reader:
                 raise unknown("name", name, self.names)
         raise InputError("Only constructor calls, numbers, lists and arithmetic can stand in a call.")
 
-    def _number(self, node: ast.expr, depth: int) -> float:
-        value = self.read(node, depth + 1)
-        if not isinstance(value, int | float):
-            raise InputError(f"A sign needs a number, not {brief(value)}.")
-        return value
-
     def _combine(self, op: ast.operator, left: Any, right: Any) -> Any:
         match left, op, right:
             case (list(), ast.Add(), list()):
                 return left + right
-            case (list() as items, ast.Mult(), int() as times) | (
-                int() as times,
-                ast.Mult(),
-                list() as items,
-            ):
-                self.repeated_items += len(items) * max(times, 0)
-                if self.repeated_items > LONGEST_LIST or any(isinstance(item, list) for item in items):
-                    raise InputError(f"Repetition can build flat lists of at most {LONGEST_LIST:,} numbers.")
-                return items * max(times, 0) if items else []
+            case (list(), ast.Mult(), int()):
+                return self._repeat(left, right)
+            case (int(), ast.Mult(), list()):
+                return self._repeat(right, left)
             case (int() | float(), _, int() | float()):
                 try:
                     return _OPERATORS[type(op)](left, right)
@@ -117,21 +109,33 @@ class _Reader:
                     raise InputError(f"Cannot combine {brief(left)} and {brief(right)}: {error}.") from None
         raise InputError(f"Cannot do arithmetic on {brief(left)} and {brief(right)}.")
 
+    def _repeat(self, items: list[Any], times: int) -> list[Any]:
+        times = max(times, 0)
+        self.repeated_items += len(items) * times
+        if self.repeated_items > LONGEST_LIST or any(isinstance(item, list) for item in items):
+            raise InputError(f"Repetition can build flat lists of at most {LONGEST_LIST:,} numbers.")
+        return items * times if items else []  # even an empty list overflows on a huge count
+
 
 def _call(target: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
     if not callable(target):
         raise InputError(f"{brief(target)} cannot be called.")
-    if not isinstance(target, type):
-        try:
-            return target(*arguments, **named)
-        except (ArithmeticError, TypeError, ValueError) as error:
-            raise InputError(f"Cannot take {target.__name__} of {brief(arguments)}: {error}.") from None
-    signature = inspect.signature(target.__init__)  # type: ignore[misc]
+    if isinstance(target, type):
+        return _construct(target, arguments, named)
+    try:
+        return target(*arguments, **named)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot take {target.__name__} of {brief(arguments)}: {error}.") from None
+
+
+def _construct(kind: type, arguments: list[Any], named: dict[str, Any]) -> Any:
+    signature = signature_of(kind.__init__)  # type: ignore[misc]
     parameters = [name for name in list(signature.parameters)[1:] if not name.startswith("_")]
-    for name in named.keys() - set(parameters):
-        raise unknown(f"{target.__name__} argument", name, parameters)
+    for name in named:
+        if name not in parameters:
+            raise unknown(f"{kind.__name__} argument", name, parameters)
     try:
         signature.bind(None, *arguments, **named)
     except TypeError as error:
-        raise InputError(f"{target.__name__}: {error}.") from None
-    return target(*arguments, **named)
+        raise InputError(f"{kind.__name__}: {error}.") from None
+    return kind(*arguments, **named)

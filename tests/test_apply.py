@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import jaxfdr as jf
-from jaxfdr.data.compute import ascending_order
+from jaxfdr.data.sorting import ascending_order
 
 CLEAN = "gene,p\na,0.001\nb,0.6\nc,\nd,0.02\n"
 
 
 @pytest.mark.parametrize("kind", [jf.BH, jf.StepDown])
-@pytest.mark.parametrize("n", [3, 5, 7, 49, 1000])
+@pytest.mark.parametrize("n", [3, 5, 7, 49, 1000, 9000])
 def test_ties_on_a_cutoff_reject_and_agree_with_the_adjusted_value(kind, n):
     for pvalues in (0.05 * np.arange(1, n + 1) / n, np.arange(1, n + 1) / (20 * n)):
         on, above = jf.apply(kind(0.05), pvalues), jf.apply(kind(0.05), pvalues * (1 + 1e-12))
@@ -27,10 +27,28 @@ def test_a_z_score_on_the_threshold_rejects():
 
 
 def test_the_fast_argsort_on_near_ties():
-    values = np.random.default_rng(0).choice([0, -0.0, 1e-300, 0.5, 1], 5000) * (1 - 1e-16 * np.arange(5000))
+    rng = np.random.default_rng(0)
+    near_ties = rng.choice([0, -0.0, 1e-300, 0.5, 1], 4000) * (1 - 1e-16 * np.arange(4000))
+    values = rng.permutation(np.append(near_ties, rng.random(1000)))
     order, ascending = ascending_order(values)
     np.testing.assert_array_equal(ascending, np.sort(values))
     assert sorted(order) == list(range(5000)) and (values[order] == ascending).all()
+
+
+def test_a_subnormal_p_value_keeps_its_adjusted_value():
+    assert jf.apply(jf.BH(), [0.5, 1e-310]).adjusted.tolist() == [0.5, 2e-310]
+
+
+def test_what_a_rule_reports_for_each_test_is_in_input_order():
+    class Echoing(jf.SingleStepRule):
+        def level(self, k, n):
+            return 0.05
+
+        def report(self, tests):
+            return {"echo": tests.z}
+
+    z = [1.0, -3.0, np.nan, 2.0]
+    np.testing.assert_array_equal(jf.apply(Echoing(), z=z).details["echo"], z)
 
 
 @pytest.mark.parametrize("bad", [-0.1, 1.5, np.inf, "high"])
@@ -54,9 +72,8 @@ def test_a_masked_value_is_missing():
 def test_works_in_a_callers_float32_jit_with_a_traced_level():
     pvalues = np.array([0.001, np.nan, 0.02, 0.9], np.float32)
     for kind in (jf.BH, jf.LORD):
-        counts = jax.jit(jax.vmap(lambda q, kind=kind: jf.apply(kind(q), pvalues).rejected.sum()))(
-            np.array([0.01, 0.5])
-        )
+        count = jax.jit(jax.vmap(lambda q, kind=kind: jf.apply(kind(q), pvalues).rejected.sum()))
+        counts = count(np.array([0.01, 0.5]))
         assert counts.tolist() == [jf.apply(kind(q), pvalues).rejected.sum() for q in (0.01, 0.5)]
 
 
@@ -102,6 +119,7 @@ def test_files_as_people_save_them(cli, tmp_path, text):
         ("<0.001\n0.02\n0.04\n", "line 1"),
         ("gene,p\n", "no rows"),
         ("", "no rows"),
+        (",,\n,,\n", "no rows"),
     ],
 )
 def test_an_ambiguous_file_names_the_cause(cli, tmp_path, text, cause):

@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxfdr import checks
 from jaxfdr.errors import InputError, brief, unknown
+
+#: The line of a file on which each row ends, or None for rows that come from no file.
+Lines = Sequence[int] | None
 
 _P_NAMES = {"p", "pval", "pvals", "pvalue", "pvalues", "rawp", "prt", "prz"}
 _Z_NAMES = {"z", "zval", "zvalue", "zvalues", "zscore", "zscores", "zstat"}
@@ -31,21 +35,22 @@ def matching_columns(names: Sequence[Any], wanted: Any, z: bool) -> list[int]:
         usual = _Z_NAMES if z else _P_NAMES | _Z_NAMES
         return [index for index, name in enumerate(names) if plain_name(name) in usual]
     exact = [index for index, name in enumerate(names) if name == wanted]
-    return exact or [
-        index for index, name in enumerate(names) if plain_name(name) == plain_name(wanted) != ""
-    ]
+    plain = plain_name(wanted)
+    return exact or [index for index, name in enumerate(names) if plain and plain_name(name) == plain]
 
 
 def choose_column(names: Sequence[Any], wanted: Any, z: bool) -> int:
     """The one column to test."""
     found = matching_columns(names, wanted, z)
-    if len(found) == 1 or (not found and wanted is None and len(names) == 1):
-        return found[0] if found else 0
-    if not found and wanted is not None:
-        raise unknown("column", wanted, map(str, names))
+    if len(found) == 1:
+        return found[0]
     if wanted is not None:
-        raise InputError(f"Several columns are called {brief(wanted)}; rename all but one.")
-    listed = brief([names[index] for index in found] or list(names), 120)
+        if found:
+            raise InputError(f"Several columns are called {brief(wanted)}; rename all but one.")
+        raise unknown("column", wanted, map(str, names))
+    if len(names) == 1:
+        return 0
+    listed = brief([names[index] for index in found] or list(names), width=120)
     raise InputError(f"Cannot tell which column to test among {listed}; name it with the column option.")
 
 
@@ -58,35 +63,29 @@ def read_number(text: str) -> float | None:
     if text in _MISSING:
         return math.nan
     digits = text.removesuffix("%").rstrip()
-    return float(digits) / (1 if digits == text else 100) if _NUMBER.fullmatch(digits) else None
+    if not _NUMBER.fullmatch(digits):
+        return None
+    return float(digits) / 100 if text.endswith("%") else float(digits)
 
 
-def numbers_in(values: Any, rows: "RowNames") -> np.ndarray:
+def numbers_in(values: Any, lines: Lines) -> np.ndarray:
     """A flat float64 array, with NaN for each missing value."""
     if np.ma.isMaskedArray(values):
         values = values.tolist()
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        array = np.asarray(None)
-    if array.ndim != 1:
+    array = checks.flat_array(values)
+    if array is None:
         raise InputError(f"The tests must be a flat list, a table or a file, not {brief(values)}.")
     if array.dtype.kind in "iuf":
         return array.astype(np.float64, copy=False)
-    numbers = [read_number(str(cell)) for cell in array.tolist()]
+    cells = array.tolist()
+    numbers = [read_number(str(cell)) for cell in cells]
     if None in numbers:
         index = numbers.index(None)
-        raise InputError(f"{rows.name(index)} holds {brief(array.tolist()[index])}, which is not a number.")
+        raise InputError(f"{row_name(index, lines)} holds {brief(cells[index])}, which is not a number.")
     return np.array(numbers, np.float64)
 
 
-class RowNames:
+def row_name(index: int, lines: Lines) -> str:
     """How a message names a row: by its line in a file, or by its position."""
-
-    def __init__(self, lines: Sequence[int] | None = None) -> None:
-        self.lines = lines
-
-    def name(self, index: int) -> str:
-        if self.lines is None:
-            return f"Row {index + 1} (index {index})"
-        return f"Row {index + 1} (line {self.lines[index]})"
+    place = f"index {index}" if lines is None else f"line {lines[index]}"
+    return f"Row {index + 1} ({place})"

@@ -9,10 +9,16 @@ import numpy as np
 from jax import Array
 
 from jaxfdr import gaussian
-from jaxfdr.procedures.array_scores import SortedScores
+from jaxfdr.data.sorting import FallingScores, ascending_order
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests, Thresholding
-from jaxfdr.procedures.decide import rejections, stream_levels
+from jaxfdr.procedures.decide import rejections, score_values, stream_levels
 from jaxfdr.spec import with_array_leaves
+
+# Between these lengths an array is padded to a power of two, so that many lengths share compiled code.
+_SHORTEST_PADDED, _LONGEST_PADDED = 1 << 10, 1 << 20
+# Compiled code adjusts a few p-values sooner than NumPy does, but it rounds a subnormal result to 0.
+_MOST_ADJUSTED_COMPILED = 1 << 13
+_LEAST_ADJUSTED_COMPILED = 1e-290
 
 
 def make_tests(values: Any, is_z: bool, sides: int) -> Tests:
@@ -38,7 +44,8 @@ def traced_results(procedure: Procedure, values: Array, is_z: bool) -> dict[str,
         found["levels"] = stream_levels(procedure, tests.pvalues)
     elif isinstance(procedure, Thresholding) and procedure.rate(n) is not None:
         order = jnp.argsort(tests.pvalues)
-        if (adjusted := procedure.adjusted(tests.pvalues[order], n)) is not None:
+        adjusted = procedure.adjusted(tests.pvalues[order], n)
+        if adjusted is not None:
             found["adjusted"] = jnp.empty_like(adjusted).at[order].set(adjusted)
     if "adjusted" in found:
         agreeing = _agreeing(found["adjusted"], found["rejected"], procedure.rate(n))
@@ -47,80 +54,82 @@ def traced_results(procedure: Procedure, values: Array, is_z: bool) -> dict[str,
 
 
 _compiled_results = jax.jit(traced_results, static_argnums=2)
+_compiled_pvalues = jax.jit(gaussian.pvalue, static_argnums=1)
 
 
 def concrete_results(procedure: Procedure, values: np.ndarray, is_z: bool) -> dict[str, Any]:
-    """The same for NumPy values, where NumPy's sort is many times faster than XLA's."""
+    """The same for NumPy values."""
     missing = np.isnan(values)
     present = values[~missing] if missing.any() else values
     if not len(present):
         return {"pvalues": values, "rejected": ~missing}
     if isinstance(procedure, Thresholding):
-        found = _threshold(procedure, present, is_z)
+        found = _by_sorting(procedure, present, is_z)
+    elif isinstance(procedure, Battery):
+        found = _compiled_results(with_array_leaves(procedure.without(missing)), present, is_z)
     else:
-        # Padding lets streams of any length share compiled code.
-        procedure = procedure.without(missing) if isinstance(procedure, Battery) else procedure
-        padded = _padded(present) if isinstance(procedure, Stream) else present
-        found = jax.device_get(_compiled_results(with_array_leaves(procedure), padded, is_z))
-    return {name: _in_rows(np.asarray(value), missing) for name, value in found.items()}
+        found = _compiled_results(with_array_leaves(procedure), _padded(present), is_z)
+    return {name: _in_rows(np.asarray(value), missing, len(present)) for name, value in found.items()}
 
 
-def _in_rows(value: np.ndarray, missing: np.ndarray) -> Any:
+def _in_rows(value: np.ndarray, missing: np.ndarray, present: int) -> Any:
+    """A number, or an array without its padding and with the missing tests back in place."""
     if value.ndim == 0:
         return float(value)
-    if not missing.any():
-        return value[: len(missing)]
+    if present == len(missing):
+        return value[:present]
     rows = np.full(len(missing), False if value.dtype == bool else np.nan)
-    rows[~missing] = value[: np.count_nonzero(~missing)]
+    rows[~missing] = value[:present]
     return rows
 
 
 def _padded(values: np.ndarray) -> np.ndarray:
-    size = max(1024, 1 << (len(values) - 1).bit_length()) if len(values) < 1 << 20 else len(values)
-    return np.pad(values, (0, size - len(values)), constant_values=np.nan) if size > len(values) else values
+    if len(values) >= _LONGEST_PADDED:
+        return values
+    padded = np.full(max(_SHORTEST_PADDED, 1 << (len(values) - 1).bit_length()), np.nan)
+    padded[: len(values)] = values
+    return padded
 
 
-def ascending_order(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`argsort` of non-negative floats and the sorted values, in half the time.
-
-    Their bits sort as they do. With each index in place of the lowest bits, a plain sort leaves them
-    so nearly in order that a stable sort finishes in one pass.
-    """
-    index_mask = (1 << len(values).bit_length()) - 1
-    order = values.view(np.int64) & ~index_mask
-    order |= np.arange(len(values))
-    order.sort()
-    order &= index_mask
-    nearly = values[order]
-    finish = np.argsort(nearly, kind="stable")
-    return order[finish], nearly[finish]
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _count_and_report(procedure: Thresholding, ordered: Array, is_z: bool) -> tuple[Array, dict[str, Array]]:
-    scores = SortedScores.of(ordered if is_z else -ordered, procedure.sides, of_pvalues=not is_z)
-    count = jnp.sum(scores.rejected_at(scores.threshold_of(procedure)))
-    return count, procedure.report(make_tests(ordered, is_z, procedure.sides))
-
-
-_pvalues = jax.jit(gaussian.pvalue, static_argnums=1)
-
-
-def _threshold(procedure: Thresholding, values: np.ndarray, is_z: bool) -> dict[str, Any]:
+def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool) -> dict[str, Any]:
+    """Sorts on the host, as NumPy's sort is many times faster than XLA's."""
     n = len(values)
     if is_z:
-        scores = np.abs(values) if procedure.sides == 2 else values
-        order = np.argsort(-scores)
-        pvalues = np.asarray(_pvalues(_padded(values), procedure.sides))[:n]
-        ordered, ascending = scores[order], pvalues[order]
+        pvalues = np.asarray(_compiled_pvalues(_padded(values), procedure.sides))[:n]
+        order = np.argsort(-np.abs(values) if procedure.sides == 2 else -values)
+        ordered = values[order]
     else:
+        pvalues = values
         order, ordered = ascending_order(values)
-        pvalues, ascending = values, ordered
-    count, found = jax.device_get(_count_and_report(with_array_leaves(procedure), _padded(ordered), is_z))
-    rejected = np.zeros(n, bool)
-    rejected[order[:count]] = True
-    rate = procedure.rate(np.float64(n))
-    if rate is not None and (adjusted := procedure.adjusted(ascending, np.float64(n))) is not None:
-        found["adjusted"] = np.empty(n)
-        found["adjusted"][order] = _agreeing(adjusted, np.arange(n) < count, rate)
-    return found | {"pvalues": pvalues, "rejected": rejected}
+    adjusts = bool(n <= _MOST_ADJUSTED_COMPILED and pvalues[order[0]] >= _LEAST_ADJUSTED_COMPILED)
+    ranked = _ranked_results(with_array_leaves(procedure), _padded(ordered), is_z, adjusts)
+    ranked = {name: np.asarray(value) for name, value in ranked.items()}
+    if not adjusts:
+        ascending = pvalues[order] if is_z else ordered
+        ranked |= _adjusted(procedure, ascending, ranked["rejected"][:n], np.float64(n))
+    return {name: _unsorted(value, order) for name, value in ranked.items()} | {"pvalues": pvalues}
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _ranked_results(procedure: Thresholding, ordered: Array, is_z: bool, adjusts: bool) -> dict[str, Array]:
+    """The results for tests that come with the strongest first, in that order."""
+    tests = make_tests(ordered, is_z, procedure.sides)
+    scores = FallingScores.of(score_values(tests, procedure.sides), procedure.sides, of_pvalues=not is_z)
+    rejected = scores.rejected_at(scores.threshold_of(procedure))
+    found = procedure.report(tests) | {"rejected": rejected}
+    return found | _adjusted(procedure, tests.pvalues, rejected, scores.n) if adjusts else found
+
+
+def _adjusted(procedure: Thresholding, ascending: Any, rejected: Any, n: Any) -> dict[str, Any]:
+    """The entry for adjusted values, if the procedure has them. Takes NumPy or JAX arrays."""
+    rate = procedure.rate(n)
+    adjusted = None if rate is None else procedure.adjusted(ascending, n)
+    return {} if adjusted is None else {"adjusted": _agreeing(adjusted, rejected, rate)}
+
+
+def _unsorted(ranked: np.ndarray, order: np.ndarray) -> np.ndarray:
+    if ranked.ndim == 0:
+        return ranked
+    values = np.empty(len(order), ranked.dtype)
+    values[order] = ranked[: len(order)]
+    return values

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxfdr import checks
@@ -13,7 +14,7 @@ from jaxfdr.spec import with_array_leaves
 
 @jax.jit
 def _readings(stream: Stream, state: Any) -> tuple[Any, jax.Array]:
-    return state, jax.numpy.stack([stream.level(state), stream.wealth(state)])
+    return state, jnp.stack([stream.level(state), stream.wealth(state)])
 
 
 @jax.jit
@@ -39,7 +40,8 @@ class LiveStream:
         rejected = pvalue <= self.level
         with jax.enable_x64(True):
             self._keep(*_advance(self._leaves, self._state, np.float64(pvalue)))
-        self.tests, self.rejections = self.tests + 1, self.rejections + rejected
+        self.tests += 1
+        self.rejections += rejected
         return rejected
 
     def _keep(self, state: Any, readings: jax.Array) -> None:

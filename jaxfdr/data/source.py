@@ -1,0 +1,64 @@
+"""Takes the numbers to test out of an array, a table or a file, and checks them."""
+
+import dataclasses
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxfdr.data.columns import Lines, choose_column, names_z, numbers_in, row_name
+from jaxfdr.data.files import read_table
+from jaxfdr.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """The numbers to test, and what stood beside them."""
+
+    values: np.ndarray
+    is_z: bool
+    columns: Any
+    index: Any = None
+
+
+def read_source(data: Any, is_z: bool, column: Any) -> Source:
+    """A table's column holds z-scores if `is_z` or its name says so."""
+    if isinstance(data, str | os.PathLike):
+        return _from_file(Path(data), is_z, column)
+    pandas = sys.modules.get("pandas")  # only a caller who has loaded it can have a table
+    if pandas and isinstance(data, pandas.Series):
+        data = data.to_frame("z" if is_z else "p") if data.name is None else data.to_frame()
+    if pandas and isinstance(data, pandas.DataFrame):
+        return _from_frame(data, is_z, column)
+    if column is not None:
+        raise InputError("The column option needs a table or a file.")
+    values = _checked_numbers(data, is_z)
+    return Source(values, is_z, {"z" if is_z else "p": values})
+
+
+def _from_file(path: Path, is_z: bool, column: Any) -> Source:
+    table = read_table(path, column, is_z)
+
+    import pandas as pd
+
+    frame = pd.DataFrame(table.rows, columns=table.names, dtype=object)
+    return _from_frame(frame, is_z, column, table.lines)
+
+
+def _from_frame(frame: Any, is_z: bool, column: Any, lines: Lines = None) -> Source:
+    place = choose_column(list(frame.columns), column, is_z)
+    is_z = is_z or names_z(frame.columns[place])
+    return Source(_checked_numbers(frame.iloc[:, place], is_z, lines), is_z, frame, frame.index)
+
+
+def _checked_numbers(cells: Any, is_z: bool, lines: Lines = None) -> np.ndarray:
+    """Refuses an impossible p-value or z-score, and names its row."""
+    values = numbers_in(cells, lines)
+    bad = np.isinf(values) if is_z else (values < 0) | (values > 1)
+    if bad.any():
+        first = int(bad.argmax())
+        kind = "a finite z-score" if is_z else "a p-value from 0 to 1 (z-scores need the z option)"
+        raise InputError(f"{row_name(first, lines)} holds {values[first]}, which is not {kind}.")
+    return values
