@@ -17,7 +17,7 @@ from jaxfdr import runtime
 from jaxfdr.montecarlo import runner
 from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.search import judge
-from jaxfdr.study import cells, running
+from jaxfdr.study import cells, expansion, running
 from jaxfdr.study.store import Store
 
 STUDY = """
@@ -82,6 +82,26 @@ def test_only_new_work_is_done_and_old_results_stay(run, tmp_path, simulated):
     assert simulated == [range(3000)] * 2
     assert len(list(tmp_path.glob("out/earlier/*/results.csv"))) == 2
     pd.testing.assert_frame_equal(run(larger), topped_up)
+
+
+def test_a_cell_is_set_up_once_if_there_is_room_to_keep_it(run, monkeypatch):
+    built, build = [], Setup.of
+    monkeypatch.setattr(Setup, "of", lambda *arguments: built.append(1) or build(*arguments))
+    kept = run(STUDY)
+    assert len(built) == 2
+    monkeypatch.setattr(expansion, "KEPT_BYTES", 0)
+    pd.testing.assert_frame_equal(run(STUDY, "rebuilt"), kept, check_exact=True)
+    assert len(built) == 2 + 4
+
+
+def test_a_run_that_was_cut_is_complete_for_a_lower_count(run, tmp_path):
+    run(STUDY)
+    store = Store(tmp_path / "out")
+    key = store.manifest()["entries"][0]["key"]
+    store.save_cell(key, store.cell(key) | {"complete": False})
+    assert not jf.load(store.folder).complete
+    run(STUDY, replicates=2000)
+    assert jf.load(store.folder).complete
 
 
 def test_a_target_standard_error_and_quantiles(run):

@@ -2,54 +2,61 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxfdr.analytic.adversary import Adversary
 from jaxfdr.analytic.feasible import FeasibleSet
-from jaxfdr.plots.style import line, new_figure, plain, series
+from jaxfdr.plots.style import legend_below, line, new_figure, plain, series
+
+_PATH_LOOK = {"linestyle": "-", "linewidth": 0.8, "markersize": 3, "markevery": 0.08}
+_WIDEST_PAIRED_LABEL = 60
 
 
 def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = (), title: str = "") -> Figure:
     """Linear and log(1 + risk) axes. The two-point paths and the guide lines are those of the first set."""
-    first, (shared, labels) = sets[0].adversary, _labels(sets)
+    shared, labels = _labels(sets)
     figure, (linear, logged) = new_figure(title or shared, 1, 2, (9.5, 4.6 + 0.17 * len(sets)))
-    top = np.vstack([each.boundary for each in sets]).max(0) * 1.05
-    guide = np.expm1(np.linspace(0, np.log1p(top[0]), 100))
+    x_top, y_top = np.vstack([each.boundary for each in sets]).max(0) * 1.05
     paths = [sets[0].two_point_path(height) for height in heights]
     for axes, shift in ((linear, 0), (logged, 1)):
         for index, each in enumerate(sets):
             x, y = _outline(each.boundary).T + shift
             axes.fill(x, y, color=line(index)["color"], alpha=0.08, linewidth=0)
-            axes.plot(x, y, label=plain(labels[index], 130), **line(index))
+            axes.plot(x, y, label=plain(labels[index], width=130), **line(index))
         for index, (height, path) in enumerate(zip(heights, paths, strict=True), len(sets)):
-            look = series(index) | {"linestyle": "-", "linewidth": 0.8, "markersize": 3, "markevery": 0.08}
-            axes.plot(*path.T + shift, label=f"two-point models of height {height:g}", **look)
-        axes.plot(guide + shift, guide + shift, color="0.55", linewidth=0.8, label="equal")
-        if first.versus is None and first.measure == "risk":
-            ceiling = 2 * math.log(first.n) * (1 + guide) - 1 + shift
             axes.plot(
-                guide + shift, ceiling, color="0.35", linewidth=1, linestyle=":", label="inflation 2 log n"
+                *path.T + shift, label=f"two-point models of height {height:g}", **series(index) | _PATH_LOOK
             )
-        x_name, y_name = (("1 + " * shift) + name.replace("_", " ") for name in first.names)
-        axes.set(xlabel=x_name, ylabel=y_name)
-    linear.set(xlim=(-0.02 * top[0], top[0]), ylim=(0, top[1]))
-    logged.set(xscale="log", yscale="log", ylim=(0.9, 1.3 * (1 + top[1])))
-    figure.legend(
-        *linear.get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=1 if max(map(len, labels)) > 60 else 2,
-        fontsize=8,
-        frameon=False,
-    )
+        _guides(axes, sets[0].adversary, x_top, shift)
+    linear.set(xlim=(-0.02 * x_top, x_top), ylim=(0, y_top))
+    logged.set(xscale="log", yscale="log", ylim=(0.9, 1.3 * (1 + y_top)))
+    handles, entries = linear.get_legend_handles_labels()
+    legend_below(figure, handles, entries, columns=1 if max(map(len, labels)) > _WIDEST_PAIRED_LABEL else 2)
     return figure
+
+
+def _guides(axes: Any, adversary: Adversary, x_top: float, shift: int) -> None:
+    """The lines to compare with, and the names of the axes, to both of which `shift` is added."""
+    x = np.expm1(np.linspace(0, np.log1p(x_top), 100))
+    axes.plot(x + shift, x + shift, color="0.55", linewidth=0.8, label="equal")
+    if adversary.versus is None and adversary.measure == "risk":
+        ceiling = 2 * math.log(adversary.n) * (1 + x) - 1
+        axes.plot(
+            x + shift, ceiling + shift, color="0.35", linewidth=1, linestyle=":", label="inflation 2 log n"
+        )
+    prefix = f"{shift} + " if shift else ""
+    x_name, y_name = (prefix + name.replace("_", " ") for name in adversary.names)
+    axes.set(xlabel=x_name, ylabel=y_name)
 
 
 def _labels(sets: Sequence[FeasibleSet]) -> tuple[str, list[str]]:
     """What all the sets have in common, and what tells each from the others."""
     parts = [
-        (repr(a.procedure), f"against {a.versus or 'the oracle'}", f"n = {a.n:,}")
-        for a in (each.adversary for each in sets)
+        (repr(setting.procedure), f"against {setting.versus or 'the oracle'}", f"n = {setting.n:,}")
+        for setting in (each.adversary for each in sets)
     ]
     differs = [len(set(column)) > 1 for column in zip(*parts, strict=True)]
     shared = ", ".join(part for part, varies in zip(parts[0], differs, strict=True) if not varies)

@@ -2,11 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxfdr.plots.style import new_figure, plain, series
+from jaxfdr.plots.style import TITLE_CHARACTERS_PER_INCH, legend_below, new_figure, plain, series
+
+_MOST_BARS = 16  # a longer line gets a band
+_LINE_INCHES = 0.2  # the height of a line of the title or the legend
+_LEGEND_CHARACTERS_PER_INCH = 14
+_LEGEND_HANDLE_CHARACTERS = 8
+_MOST_LEGEND_COLUMNS = 5
+_SELF_EXPLAINING = ("procedure", "model", "label", "model_label")
 
 
 def plot_lines(
@@ -23,44 +32,59 @@ def plot_lines(
     There is a line for each value of the columns `by`, and a panel for each value of `panels`.
     """
     keys = [by] if isinstance(by, str) else list(by)
-    names, lines = list(dict.fromkeys(frame[panels])), list(frame.groupby(keys, sort=False))
-    columns = 2 if len(names) == 4 else min(3, len(names))
-    rows, width = math.ceil(len(names) / columns), max(6.4, 3.4 * columns)
+    names = list(dict.fromkeys(frame[panels]))
+    lines = list(frame.groupby(keys, sort=False))
     labels = [_label(keys, values) for values, _ in lines]
-    legend_columns = max(1, min(5, int(width * 14 / (8 + max(map(len, labels))))))
-    title_lines = len(title) // int(11 * width)
-    size = (
-        width,
-        0.2 * title_lines
-        + 0.8
-        + (3.2 if columns == 1 else 2.6) * rows
-        + 0.2 * math.ceil(len(lines) / legend_columns),
-    )
-    figure, axes = new_figure(title, rows, columns, size)
-    log = log if frame[x].nunique() > 1 else log.replace("x", "")  # a log axis needs a range
-    for panel in axes:
+    figure, axes, legend_columns = _sized_figure(title, len(names), labels)
+    if frame[x].nunique() < 2:
+        log = log.replace("x", "")  # a log axis needs a range
+    for panel, name in zip(axes, names, strict=True):
+        metrics = dict.fromkeys(frame.metric[frame[panels] == name])
         panel.set(**{f"{axis}scale": "log" for axis in "xy" if axis in log})
+        panel.set(xlabel=plain(x), ylabel=plain(", ".join(metrics)))
+        if panels != "metric":
+            panel.set_title(plain(_label([panels], (name,)), width=45), fontsize=9)
     handles = {}
     for index, (_, points) in enumerate(lines):
-        for name, part in points.sort_values(x, kind="stable").groupby(panels):
-            panel, look = axes[names.index(name)], series(index) | {"markersize": 4, "linewidth": 1.2}
-            if len(part) > 16:
-                panel.fill_between(part[x], part.low, part.high, color=look["color"], alpha=0.25, linewidth=0)
-                (handles[index],) = panel.plot(part[x], part.estimate, markevery=0.15, **look)
-            else:
-                reach = [(part.estimate - part.low).clip(lower=0), (part.high - part.estimate).clip(lower=0)]
-                handles[index] = panel.errorbar(part[x], part.estimate, reach, capsize=2, **look)
-            panel.set(xlabel=plain(x), ylabel=plain(", ".join(dict.fromkeys(part.metric))))
-            panel.set_title("" if panels == "metric" else plain(_label([panels], (name,)), 45), fontsize=9)
-    for panel in axes[len(names) :]:
-        panel.remove()
-    shown = [plain(label, 100) for label in labels]
-    figure.legend(
-        handles.values(), shown, loc="outside lower center", ncols=legend_columns, fontsize=8, frameon=False
-    )
+        points = points.sort_values(x, kind="stable")
+        numbers = [points[column].to_numpy() for column in (x, "estimate", "low", "high")]
+        for name, rows in points.groupby(panels).indices.items():
+            handles[index] = _draw_line(axes[names.index(name)], index, *(each[rows] for each in numbers))
+    legend_below(figure, handles.values(), [plain(label, width=100) for label in labels], legend_columns)
     return figure
 
 
+def _sized_figure(title: str, panels: int, labels: list[str]) -> tuple[Figure, list[Any], int]:
+    """A figure with room for its title, panels and legend; the panels; and the legend's columns."""
+    columns = 2 if panels == 4 else min(3, panels)
+    rows = math.ceil(panels / columns)
+    width = max(6.4, 3.4 * columns)
+    entry_characters = _LEGEND_HANDLE_CHARACTERS + max(map(len, labels))
+    legend_columns = int(
+        np.clip(width * _LEGEND_CHARACTERS_PER_INCH / entry_characters, 1, _MOST_LEGEND_COLUMNS)
+    )
+    text_lines = len(title) // int(TITLE_CHARACTERS_PER_INCH * width) + math.ceil(
+        len(labels) / legend_columns
+    )
+    panel_height = 3.2 if columns == 1 else 2.6
+    height = 0.8 + panel_height * rows + _LINE_INCHES * text_lines
+    figure, axes = new_figure(title, rows, columns, (width, height))
+    for spare in axes[panels:]:
+        spare.remove()
+    return figure, axes[:panels], legend_columns
+
+
+def _draw_line(panel: Any, index: int, x: Any, estimate: Any, low: Any, high: Any) -> Any:
+    look = series(index) | {"markersize": 4, "linewidth": 1.2}
+    if len(x) > _MOST_BARS:
+        panel.fill_between(x, low, high, color=look["color"], alpha=0.25, linewidth=0)
+        return panel.plot(x, estimate, markevery=0.15, **look)[0]
+    # All the bars as one broken line, which draws several times faster than `errorbar`.
+    ends = np.column_stack([np.minimum(low, estimate), np.maximum(high, estimate), np.full(len(x), np.nan)])
+    panel.plot(np.repeat(x, 3), ends.ravel(), **look | {"linestyle": "-", "marker": "_"})
+    return panel.plot(x, estimate, **look)[0]
+
+
 def _label(keys: list[str], values: tuple) -> str:
-    named = ("procedure", "model", "label", "model_label")
-    return ", ".join(str(v) if k in named else f"{k} = {v}" for k, v in zip(keys, values, strict=True))
+    pairs = zip(keys, values, strict=True)
+    return ", ".join(str(value) if key in _SELF_EXPLAINING else f"{key} = {value}" for key, value in pairs)

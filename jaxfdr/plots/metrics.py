@@ -17,12 +17,13 @@ def plot_metrics(rows: Sequence[Row]) -> Figure:
     size = (10, 0.5 + panel_rows * (0.9 + 0.35 * len(procedures)))
     figure, axes = new_figure(rows[0].model, panel_rows, 3, size, sharey=True)
     for row in rows:
-        panel, place = axes[metrics.index(row.metric)], procedures.index(row.procedure)
+        panel = axes[metrics.index(row.metric)]
+        place = procedures.index(row.procedure)
         reach = [[row.estimate - row.low], [row.high - row.estimate]]
         panel.errorbar(row.estimate, place, xerr=reach, capsize=3, markersize=4, **series(place))
         panel.set_xlabel(row.metric)
     for panel in axes[len(metrics) :]:
         panel.remove()
-    axes[0].set_yticks(range(len(procedures)), [plain(label, 32) for label in procedures])
+    axes[0].set_yticks(range(len(procedures)), [plain(label, width=32) for label in procedures])
     axes[0].set_ylim(len(procedures) - 0.5, -0.5)
     return figure

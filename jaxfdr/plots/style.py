@@ -1,17 +1,20 @@
 """What all figures share."""
 
+import io
 import textwrap
 from typing import Any
 
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from jaxfdr.results import shorten
+from jaxfdr.errors import shorten
 
 # Okabe and Ito's palette, darkest first.
 _COLOURS = ("#0072B2", "#D55E00", "#000000", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv<P>X"
+_MOST_LABEL_LINES = 3
+TITLE_CHARACTERS_PER_INCH = 11
 
 
 def series(index: int) -> dict[str, Any]:
@@ -27,7 +30,7 @@ def line(index: int) -> dict[str, Any]:
 
 def plain(text: str, width: int = 70) -> str:
     """A label that is wrapped, and never read as mathematics."""
-    lines = (textwrap.fill(shorten(each, 3 * width), width) for each in text.splitlines())
+    lines = (textwrap.fill(shorten(each, _MOST_LABEL_LINES * width), width) for each in text.splitlines())
     return "\n".join(lines).replace("$", r"\$")
 
 
@@ -38,10 +41,29 @@ def new_figure(
     figure, axes = pyplot.subplots(
         rows, columns, figsize=size, dpi=150, layout="constrained", squeeze=False, **options
     )
-    figure.suptitle(plain(title, int(11 * size[0])), fontsize=10)
+    figure.suptitle(plain(title, int(TITLE_CHARACTERS_PER_INCH * size[0])), fontsize=10)
     for each in axes.flat:
         each.spines[["top", "right"]].set_visible(False)
         each.grid(color="0.92")
         each.set_axisbelow(True)
         each.tick_params(which="both", labelsize=8)
     return figure, list(axes.flat)
+
+
+def legend_below(figure: Figure, handles: Any, labels: list[str], columns: int) -> None:
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8, frameon=False)
+
+
+def export(figure: Figure) -> dict[str, bytes]:
+    """The figure's PNG and PDF files. This closes it."""
+    # Each save would otherwise lay the figure out again, and draw it twice.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+    files = {}
+    for kind in ("png", "pdf"):
+        content = io.BytesIO()
+        figure.savefig(content, format=kind)
+        files[kind] = content.getvalue()
+    pyplot.close(figure)
+    return files

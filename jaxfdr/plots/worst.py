@@ -17,12 +17,19 @@ if TYPE_CHECKING:
     from jaxfdr.search.worst import WorstCase
 
 _WIDE = (9.5, 3.8)
+_COLOUR = series(0)["color"]
+_MOST_SHOWN_TIMES = 1000
+_LARGEST_SHADED_MEAN = 45  # one far above any cutoff would wash out the rest
 
 
 def _stems(axes: Any, x: np.ndarray, y: np.ndarray, base: float = 0) -> None:
-    colour = series(0)["color"]
-    axes.vlines(x, base, y, color=colour, linewidth=1)
-    axes.plot(x, y, "o", color=colour, markersize=3.5)
+    axes.vlines(x, base, y, color=_COLOUR, linewidth=1)
+    axes.plot(x, y, "o", color=_COLOUR, markersize=3.5)
+
+
+def _means(axes: Any, means: np.ndarray) -> None:
+    _stems(axes, np.flatnonzero(means), means[means != 0])
+    axes.plot([0, len(means) - 1], [0, 0], color=_COLOUR)
 
 
 def _prior(axes: Any, atoms: np.ndarray, weights: np.ndarray) -> None:
@@ -41,15 +48,12 @@ def plot_search(result: "WorstCase") -> Figure:
     figure, (winner, progress) = new_figure(_title(result, "The worst found"), 1, 2, _WIDE)
     model = result.model
     if isinstance(model, Spikes):
-        winner.stairs(
-            [model.height, 0], [1, model.count + 1, model.n + 1], baseline=None, color=series(0)["color"]
-        )
+        winner.stairs([model.height, 0], [1, model.count + 1, model.n + 1], baseline=None, color=_COLOUR)
         winner.set(xscale="log", xlabel="tests, largest mean first", ylabel="mean")
     elif hasattr(result, "atoms"):
         _prior(winner, result.atoms, result.weights)
     else:
-        _stems(winner, np.flatnonzero(result.means), result.means[result.means != 0])
-        winner.plot([0, model.n - 1], [0, 0], color=series(0)["color"])
+        _means(winner, result.means)
         winner.set(xlabel="test, counted from 0", ylabel="mean")
     for index, history in enumerate(result.histories):
         progress.plot(history, label=f"start {index + 1}", markersize=3, **series(index))
@@ -67,8 +71,8 @@ def plot_process(result: "WorstCase", seed: int = 0) -> Figure:
     assert isinstance(model, AdaptiveMeans)
     figure, (policy, path) = new_figure(_title(result, "The worst process"), 1, 2, _WIDE)
     wealths, table = model.table()
-    stride = max(1, model.n // 1000)
-    top = max(table[table < 45].max(initial=1), 1)
+    stride = max(1, model.n // _MOST_SHOWN_TIMES)
+    top = table[table < _LARGEST_SHADED_MEAN].max(initial=1)
     image = policy.pcolormesh(
         np.arange(0, model.n, stride),
         wealths,
@@ -79,34 +83,35 @@ def plot_process(result: "WorstCase", seed: int = 0) -> Figure:
         rasterized=True,
     )
     figure.colorbar(image, ax=policy, label="worst mean")
-    streams, means, visited = (
-        [LiveStream(rule) for rule in model.watched],
-        np.zeros(model.n),
-        np.zeros(model.n),
-    )
-    for test, noise in enumerate(np.random.default_rng(seed).normal(size=model.n)):
-        means[test], visited[test] = (
-            model.mean_at(test, [stream.wealth for stream in streams]),
-            streams[-1].wealth,
-        )
-        z = means[test] + noise
-        for stream in streams:
-            stream.test(2 * special.ndtr(-abs(z)) if model.against.sides == 2 else special.ndtr(-z))
+    means, visited = _realisation(model, seed)
     policy.plot(visited, color=series(1)["color"], linewidth=1.2, label="wealth in one realisation")
     policy.set(xlabel="test", ylabel="wealth", yscale="log")
     policy.legend(fontsize=8, loc="upper right")
-    _stems(path, np.flatnonzero(means), means[means != 0])
-    path.plot([0, model.n - 1], [0, 0], color=series(0)["color"])
+    _means(path, means)
     path.set(xlabel="test", ylabel="mean in that realisation")
     return figure
+
+
+def _realisation(model: AdaptiveMeans, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each test in one run, and the wealth before it."""
+    streams = [LiveStream(rule) for rule in model.watched]
+    means = np.zeros(model.n)
+    wealths = np.zeros(model.n)
+    for test, noise in enumerate(np.random.default_rng(seed).normal(size=model.n)):
+        means[test] = model.mean_at(test, [stream.wealth for stream in streams])
+        wealths[test] = streams[-1].wealth
+        z = means[test] + noise
+        pvalue = 2 * special.ndtr(-abs(z)) if model.against.sides == 2 else special.ndtr(-z)
+        for stream in streams:
+            stream.test(pvalue)
+    return means, wealths
 
 
 def plot_least_favorable(result: "LeastFavorable") -> Figure:
     """The prior, and the minimax estimator."""
     row = result.rows[0]
-    figure, (prior, rule) = new_figure(
-        f"{row.model}\nMinimax risk {row.estimate:.6g}, gap {result.gap:.1g}", 1, 2, _WIDE
-    )
+    title = f"{row.model}\nMinimax risk {row.estimate:.6g}, gap {result.gap:.1g}"
+    figure, (prior, rule) = new_figure(title, 1, 2, _WIDE)
     _prior(prior, result.atoms, result.weights)
     y = np.linspace(-1, 1, 400) * min(result.atoms.max() + 3, 10)
     rule.plot(y, result.estimator(y), label="minimax estimate", **line(0))

@@ -1,29 +1,43 @@
 """Brings one cell up to date, and saves as it goes."""
 
+import functools
 import math
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxfdr.memo import Memo
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.runner import merged
+from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.results import Result
 from jaxfdr.study.cluster import Team
 from jaxfdr.study.definition import Cell, Study
 from jaxfdr.study.store import Store
-from jaxfdr.study.tasks import TASKS, simulation_setup
+from jaxfdr.study.tasks import TASKS
 
 SAVE_SECONDS = 5.0
 _FIRST_LOOK = 4096
+# A simulation runs in stretches, between which it can save or stop.
+_STRETCH_SECONDS = 1.0
+_FIRST_STRETCH_CHUNKS = 16
+_MOST_STRETCH_GROWTH = 4
+_LONGEST_STRETCH = 1 << 44
 
 
 class Stopped(Exception):
     """The run is ending, and this cell has saved its work."""
+
+
+class Run(NamedTuple):
+    """What the cells of one run share. Once `stop` is set, each saves and ends."""
+
+    study: Study
+    store: Store
+    team: Team
+    stop: threading.Event
 
 
 def _pack(summary: Summary) -> dict[str, Any]:
@@ -45,77 +59,104 @@ def _unpack(packed: dict[str, Any]) -> Summary:
     if "histogram" in packed:
         shape, filled, counts, largest = packed["histogram"]
         histogram = Histogram(np.zeros(shape), np.zeros(shape))
-        histogram.counts.flat[filled], histogram.largest.flat[filled] = counts, largest
-    return Summary(Moments(*(np.array(packed[name]) for name in Moments._fields)), histogram, False)
+        histogram.counts.flat[filled] = counts
+        histogram.largest.flat[filled] = largest
+    moments = Moments(*(np.array(packed[name]) for name in Moments._fields))
+    return Summary(moments, histogram, underflowed=False)
 
 
-def _next_goal(study: Study, done: int, result: Callable[[], Result]) -> int:
-    """The count to run to, or `done`. Precision is judged at powers of two alone, wherever a run was cut."""
-    if not study.target_stderr:
-        return max(done, study.replicates)
-    if done >= _FIRST_LOOK and done.bit_count() == 1:
-        rows = [row for row in result().rows if row.metric in study.target_stderr]
+def _record(cell: Cell, result: Result, complete: bool) -> dict[str, Any]:
+    definition = {name: repr(value) for name, value in cell.arguments.items()}
+    return {"definition": definition, "result": result.to_dict(), "complete": complete}
+
+
+class _Tally:
+    """The replicates that a cell has so far."""
+
+    def __init__(self, study: Study, setup: Setup, total: Summary | None) -> None:
+        self.study = study
+        self.setup = setup
+        self.total = total
+        self.count = int(total.moments.size) if total else 0
+
+    @functools.cached_property
+    def result(self) -> Result:
+        assert self.total is not None
+        return self.setup.result(self.total, self.study.seed)
+
+    @functools.cached_property
+    def goal(self) -> int:
+        """The count to run to. Precision is judged at powers of two alone, wherever a run was cut."""
+        goal = self.study.replicates
+        if self.study.target_stderr:
+            if self.count >= _FIRST_LOOK and self.count.bit_count() == 1 and self._meets_targets():
+                return self.count
+            goal = min(goal, max(_FIRST_LOOK, 1 << self.count.bit_length()))
+        return max(self.count, goal)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.goal == self.count
+
+    def _meets_targets(self) -> bool:
+        targets = self.study.target_stderr
         # The interval speaks for an event too rare to have been seen, whose standard error is 0.
-        if not any(
-            max(row.stderr, (row.high - row.low) / 4) > study.target_stderr[row.metric] for row in rows
-        ):
-            return done
-    return max(done, min(study.replicates, max(_FIRST_LOOK, 1 << done.bit_length())))
-
-
-def _record(cell: Cell, result: Result, **more: Any) -> dict[str, Any]:
-    return {
-        "definition": {name: repr(value) for name, value in cell.arguments.items()},
-        "result": result.to_dict(),
-    } | more
-
-
-def simulate_cell(study: Study, cell: Cell, store: Store, team: Team, stop: threading.Event) -> None:
-    """Adds the replicates that the cell lacks."""
-    setup, saved = simulation_setup(**cell.arguments), store.cell(cell.key, repair=True)
-    total = _unpack(saved["state"]) if saved else None
-    done, span, saved_at = (
-        int(total.moments.size) if total else 0,
-        16 * setup.plan.chunk_size * len(team.devices),
-        time.monotonic(),
-    )
-
-    def result() -> Result:
-        assert total is not None
-        return setup.result(total, study.seed)
-
-    while (goal := _next_goal(study, done, result)) > done and not stop.is_set():
-        # Stretches end between chunks, so their length changes no figure.
-        started, end = (
-            time.monotonic(),
-            min(goal, (done + span) // setup.plan.chunk_size * setup.plan.chunk_size),
+        return not any(
+            max(row.stderr, (row.high - row.low) / 4) > targets[row.metric]
+            for row in self.result.rows
+            if row.metric in targets
         )
-        total, done = merged(team.summaries(cell, setup, range(done, end)), lambda _: None, total), end
-        pace = min(4, 1 / (time.monotonic() - started))
-        span = min(max(math.ceil(span * pace), team.round_size(setup)), 1 << 44)
-        complete = _next_goal(study, done, result) == done
-        if complete or stop.is_set() or time.monotonic() - saved_at > SAVE_SECONDS:
-            store.save_cell(cell.key, _record(cell, result(), complete=complete, state=_pack(total)))
+
+    def record(self, cell: Cell) -> dict[str, Any]:
+        assert self.total is not None
+        return _record(cell, self.result, self.is_complete) | {"state": _pack(self.total)}
+
+
+def simulate_cell(run: Run, cell: Cell) -> None:
+    """Adds the replicates that the cell lacks."""
+    setup = cell.setup()
+    saved = run.store.cell(cell.key, repair=True)
+    tally = _Tally(run.study, setup, _unpack(saved["state"]) if saved else None)
+    if tally.is_complete and not saved["complete"]:  # it was cut short of a higher goal
+        run.store.save_cell(cell.key, tally.record(cell))
+    chunk = setup.plan.chunk_size
+    stretch = _FIRST_STRETCH_CHUNKS * chunk * len(run.team.devices)
+    saved_at = time.monotonic()
+    while not tally.is_complete and not run.stop.is_set():
+        started = time.monotonic()
+        # Stretches end between chunks, so their length changes no figure.
+        end = min(tally.goal, (tally.count + stretch) // chunk * chunk)
+        summaries = run.team.summaries(cell, setup, range(tally.count, end))
+        tally = _Tally(run.study, setup, merged(summaries, lambda _: None, tally.total))
+        growth = min(_MOST_STRETCH_GROWTH, _STRETCH_SECONDS / (time.monotonic() - started))
+        stretch = min(max(math.ceil(stretch * growth), run.team.round_size(setup)), _LONGEST_STRETCH)
+        if tally.is_complete or _must_save(run, saved_at):
+            run.store.save_cell(cell.key, tally.record(cell))
             saved_at = time.monotonic()
 
 
-def solve_cell(study: Study, cell: Cell, store: Store, team: Team, stop: threading.Event) -> None:
+def solve_cell(run: Run, cell: Cell) -> None:
     """Runs any other task. A search replays its saved steps, and goes on from there."""
-    saved = store.cell(cell.key, repair=True)
-    if saved.get("complete") or stop.is_set():
+    saved = run.store.cell(cell.key, repair=True)
+    if saved.get("complete") or run.stop.is_set():
         return
-    saving, saved_at = threading.Lock(), time.monotonic()
+    saving = threading.Lock()
+    saved_at = time.monotonic()
 
     def save_steps() -> None:
         nonlocal saved_at
         with saving:
-            if stop.is_set() or time.monotonic() - saved_at > SAVE_SECONDS:
-                store.save_cell(cell.key, {"complete": False, "steps": memo.entries.copy()})
+            if _must_save(run, saved_at):
+                run.store.save_cell(cell.key, {"complete": False, "steps": memo.entries.copy()})
                 saved_at = time.monotonic()
-        if stop.is_set():
+        if run.stop.is_set():
             raise Stopped
 
     memo = Memo(saved.get("steps"), save_steps)
-    with memo.active(), jax.enable_x64(True):
-        result = TASKS[study.task].function(**cell.arguments, progress=False)
-    store.save_cell(cell.key, _record(cell, result, complete=True))
+    with memo.active():
+        result = TASKS[run.study.task].function(**cell.arguments, progress=False)
+    run.store.save_cell(cell.key, _record(cell, result, complete=True))
+
+
+def _must_save(run: Run, saved_at: float) -> bool:
+    return run.stop.is_set() or time.monotonic() - saved_at > SAVE_SECONDS

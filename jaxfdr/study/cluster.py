@@ -14,9 +14,9 @@ from jaxfdr.montecarlo.runner import worker_count
 from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.runtime import local_devices
 from jaxfdr.study.definition import Cell, Study
-from jaxfdr.study.tasks import simulation_setup
 
-_KEY_DIGITS = 15
+_KEY_DIGITS = 15  # as many hexadecimal digits as fit an int64
+_HEARTBEAT_SECONDS = 30
 
 
 class Cluster(NamedTuple):
@@ -40,15 +40,28 @@ class Cluster(NamedTuple):
             process_id,
             cluster_detection_method="deactivate",
             coordinator_bind_address=self.coordinator,
-            heartbeat_timeout_seconds=30,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
+
+
+class _Order(NamedTuple):
+    """A stretch of a cell's replicates. One that stops at 0 ends the run."""
+
+    cell: int = 0
+    start: int = 0
+    stop: int = 0
+
+
+def _number(cell: Cell) -> int:
+    return int(cell.key[:_KEY_DIGITS], 16)
 
 
 class Team:
     """The devices that simulate. The leader announces each stretch of replicates, and all run it together."""
 
     def __init__(self) -> None:
-        self.is_shared, self.leads = jax.process_count() > 1, jax.process_index() == 0
+        self.is_shared = jax.process_count() > 1
+        self.leads = jax.process_index() == 0
         self.devices = jax.devices() if self.is_shared else local_devices()
 
     def round_size(self, setup: Setup) -> int:
@@ -56,27 +69,28 @@ class Team:
         return setup.plan.chunk_size * len(self.devices) * worker_count(setup.plan, self.devices)
 
     def summaries(self, cell: Cell, setup: Setup, replicates: range) -> Iterator[Summary]:
-        self._announce(int(cell.key[:_KEY_DIGITS], 16), replicates.start, replicates.stop)
+        self._announce(_Order(_number(cell), replicates.start, replicates.stop))
         return setup.summaries(cell.arguments["seed"], replicates, self.devices)
 
     def dismiss(self) -> None:
-        self._announce(0, 0, 0)
+        self._announce(_Order())
 
     def follow(self, study: Study) -> None:
         """Works until the leader is done."""
-        cells = {int(key[:_KEY_DIGITS], 16): cell for key, cell in study.cells.items()}
-        while (order := self._announce(0, 0, 0))[2]:
-            if order[0] not in cells:
+        cells = {_number(cell): cell for cell in study.cells.values()}
+        while (order := self._announce(_Order())).stop:
+            if order.cell not in cells:
                 raise InputError(
                     "This process has another study, module or version of jaxfdr than process 0."
                 )
-            arguments = cells[order[0]].arguments
-            for _ in simulation_setup(**arguments).summaries(
-                arguments["seed"], range(*order[1:]), self.devices
+            cell = cells[order.cell]
+            for _ in cell.setup().summaries(
+                cell.arguments["seed"], range(order.start, order.stop), self.devices
             ):
                 pass
 
-    def _announce(self, *order: int) -> list[int]:
+    def _announce(self, order: _Order) -> _Order:
+        """The leader's order, whatever a follower passes."""
         if not self.is_shared:
-            return list(order)
-        return multihost_utils.broadcast_one_to_all(np.array(order, np.int64)).tolist()
+            return order
+        return _Order(*multihost_utils.broadcast_one_to_all(np.array(order, np.int64)).tolist())

@@ -1,12 +1,11 @@
 """`load`: a study's folder as a tidy table."""
 
 import dataclasses
-import html
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxfdr.results import Row
+from jaxfdr.results import Row, ShownAsText
 from jaxfdr.study.store import Store
 
 if TYPE_CHECKING:
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class StudyResults:
+class StudyResults(ShownAsText):
     """`rows` is the tidy table. `details[i]` is the JSON result of `manifest["entries"][i]`, or None."""
 
     manifest: dict[str, Any]
@@ -24,7 +23,7 @@ class StudyResults:
 
     @property
     def columns(self) -> list[str]:
-        counted = ["replicates"] * (self.manifest["task"] == "simulate")
+        counted = ["replicates"] if self.manifest["task"] == "simulate" else []
         return [*self.manifest["variables"], *Row._fields, "model_label", "label", *counted]
 
     def to_frame(self) -> "pd.DataFrame":
@@ -37,31 +36,44 @@ class StudyResults:
 
     def __repr__(self) -> str:
         frame = self.to_frame().drop(columns=["model", "procedure"])
-        frame = frame.drop(columns="model_label") if frame.model_label.nunique() < 2 else frame
+        if frame.model_label.nunique() < 2:
+            frame = frame.drop(columns="model_label")
         shown = frame.to_string(index=False, max_rows=60, max_colwidth=40)
         return f"{self.manifest['title']}{'' if self.complete else ' (incomplete)'}\n{shown}"
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def load(folder: str | os.PathLike[str]) -> StudyResults:
     """All that a study has saved, also while it runs or after it was killed."""
     store = Store(Path(folder))
-    manifest, rows, details, complete = store.manifest(), [], [], True
+    manifest = store.manifest()
+    rows = []
+    details = []
+    complete = True
     for entry in manifest["entries"]:
         record = store.cell(entry["key"])
-        details.append(result := record.get("result"))
-        complete &= record.get("complete", False)
-        if result is None:
-            continue
-        counted = {"replicates": result["replicates"]} if "replicates" in result else {}
-        complete &= (
-            manifest["target_stderr"] != {} or counted.get("replicates", 1e99) >= manifest["replicates"]
-        )
-        for index, row in enumerate(result["rows"]):
-            label = entry["labels"][index * len(entry["labels"]) // len(result["rows"])]
-            rows.append(
-                entry["variables"] | row | {"model_label": entry["model_label"], "label": label} | counted
-            )
+        details.append(record.get("result"))
+        complete &= _is_complete(record, manifest)
+        if "result" in record:
+            rows += _rows(entry, record["result"])
     return StudyResults(manifest, rows, details, complete)
+
+
+def _is_complete(record: dict[str, Any], manifest: dict[str, Any]) -> bool:
+    if not record.get("complete"):
+        return False
+    # A cell may have been complete for an earlier run, which asked for fewer replicates.
+    has_a_count = manifest["task"] == "simulate" and not manifest["target_stderr"]
+    return not has_a_count or record["result"]["replicates"] >= manifest["replicates"]
+
+
+def _rows(entry: dict[str, Any], result: dict[str, Any]) -> list[dict[str, Any]]:
+    """A result's rows, with the study's columns. They come by procedure, with as many for each."""
+    labels = entry["labels"]
+    counted = {"replicates": result["replicates"]} if "replicates" in result else {}
+    rows = []
+    for index, row in enumerate(result["rows"]):
+        label = labels[index * len(labels) // len(result["rows"])]
+        rows.append(
+            entry["variables"] | row | {"model_label": entry["model_label"], "label": label} | counted
+        )
+    return rows

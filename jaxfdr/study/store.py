@@ -13,7 +13,9 @@ from typing import Any
 from jaxfdr.errors import InputError
 
 FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
 _OUTPUTS = ("results.csv", "report.html", "figures")
+_log = logging.getLogger("jaxfdr")
 
 
 class Store:
@@ -21,6 +23,10 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._manifest_path = folder / _MANIFEST
+
+    def _outputs(self) -> list[str]:
+        return [name for name in _OUTPUTS if (self.folder / name).exists()]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -28,12 +34,10 @@ class Store:
         import fcntl
 
         self.folder.mkdir(parents=True, exist_ok=True)
-        if not (self.folder / "manifest.json").exists():
-            for name in _OUTPUTS:
-                if (self.folder / name).exists():
-                    raise InputError(
-                        f"{self.folder} holds a {name} that is not a study's; choose another folder."
-                    )
+        if not self._manifest_path.exists() and (foreign := self._outputs()):
+            raise InputError(
+                f"{self.folder} holds a {foreign[0]} that is not a study's; choose another folder."
+            )
         with (self.folder / "lock").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -62,7 +66,7 @@ class Store:
             ) from None
 
     def manifest(self) -> dict[str, Any]:
-        path = self.folder / "manifest.json"
+        path = self._manifest_path
         try:
             manifest = json.loads(path.read_bytes())
             version = manifest["format_version"]
@@ -78,22 +82,23 @@ class Store:
 
     def begin(self, manifest: dict[str, Any]) -> None:
         """Writes the manifest. The outputs of a different study move to earlier/ first."""
-        if (self.folder / "manifest.json").exists():
+        if self._manifest_path.exists():
             old = self.manifest()
             if any(old[part] != manifest[part] for part in ("study", "entries", "replicates")):
-                content = json.dumps(old, indent=1).encode()
-                archive = f"earlier/{old['started'].replace(':', '')}-{_digest(content)[:6]}"
-                self.write(f"{archive}/manifest.json", content)
-                for name in _OUTPUTS:
-                    if (self.folder / name).exists():
-                        shutil.move(self.folder / name, self.folder / archive / name)
-        self.write("manifest.json", json.dumps(manifest, indent=1).encode())
+                self._archive(old)
+        self.write(_MANIFEST, json.dumps(manifest, indent=1).encode())
+
+    def _archive(self, manifest: dict[str, Any]) -> None:
+        content = json.dumps(manifest, indent=1).encode()
+        archive = f"earlier/{manifest['started'].replace(':', '')}-{_digest(content)[:6]}"
+        self.write(f"{archive}/{_MANIFEST}", content)
+        for name in self._outputs():
+            shutil.move(self.folder / name, self.folder / archive / name)
 
     def save_cell(self, key: str, record: dict[str, Any]) -> None:
-        body = json.dumps(record).encode()
-        self.write(
-            f"cells/{key}.jsonl", b'%s\n{"sha256": "%s"}\n' % (body, _digest(body).encode()), keep_last=True
-        )
+        body = json.dumps(record)
+        check = json.dumps({"sha256": _digest(body.encode())})
+        self.write(f"cells/{key}.jsonl", f"{body}\n{check}\n".encode(), keep_last=True)
 
     def cell(self, key: str, repair: bool = False) -> dict[str, Any]:
         """The last sound save of a cell, or {}. With `repair`, a damaged file is set aside."""
@@ -105,9 +110,7 @@ class Store:
                 continue
             if _digest(body).encode() in check:
                 return json.loads(body)
-            logging.getLogger("jaxfdr").warning(
-                "%s is damaged; that cell goes on from its last sound save.", path
-            )
+            _log.warning("%s is damaged; that cell goes on from its last sound save.", path)
             if repair:
                 path.replace(path.with_name(f"{path.name}.damaged"))
         return {}

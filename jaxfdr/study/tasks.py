@@ -1,6 +1,5 @@
 """The tasks that a study can name, and how each is checked before any work starts."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,82 +16,111 @@ from jaxfdr.results import Result
 from jaxfdr.search.problem import Problem
 from jaxfdr.search.tuning import Knobs, default_over, tune
 from jaxfdr.search.worst import worst_case
+from jaxfdr.text import signature_of
 
 _SET_ELSEWHERE = {"model", "procedure", "procedures", "replicates", "seed", "progress", "optimizer"}
+# A cell's layout must not depend on its replicates, which can be topped up.
+_LAYOUT_REPLICATES = 1 << 20
+
+Arguments = dict[str, Any]
+
+
+class Checked(NamedTuple):
+    """A rough cost in simulated tests, for forecasts. A simulation's is that of one replicate."""
+
+    cost: float
+    setup: Setup | None = None
 
 
 class Task(NamedTuple):
-    """`check` takes the function's arguments by name, defaults included. It returns a cost in tests."""
+    """`check` takes the function's arguments, defaults included."""
 
     function: Callable[..., Result]
-    check: Callable[..., float]
+    check: Callable[[Arguments], Checked]
 
     @property
     def parameters(self) -> list[str]:
-        return list(inspect.signature(self.function).parameters)
+        return list(signature_of(self.function).parameters)
+
+    @property
+    def takes_model(self) -> bool:
+        return "model" in self.parameters
 
     @property
     def options(self) -> list[str]:
         return [name for name in self.parameters if name not in _SET_ELSEWHERE]
 
-    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def with_defaults(self, arguments: Arguments) -> Arguments:
         if "n" in self.parameters and "n" not in arguments:
             raise InputError("This task needs n under [options].")
-        bound = inspect.signature(self.function).bind(**arguments)
+        bound = signature_of(self.function).bind(**arguments)
         bound.apply_defaults()
         return {
             name: value for name, value in bound.arguments.items() if name not in ("progress", "replicates")
         }
 
 
-def simulation_setup(
-    model: Any,
-    procedures: Any,
-    method: str,
-    eta: float,
-    loss: float,
-    oracle: str,
-    quantiles: Any,
-    controls: bool,
-    **_: Any,
-) -> Setup:
-    """A study's simulation. Its layout must not depend on the replicates, which can be topped up."""
-    return Setup.of(model, procedures, Scoring(eta, loss, oracle), method, quantiles, 1 << 20, controls)
-
-
-def _check_exact(model: Any, procedures: Any, tolerance: Any, eta: Any, oracle: Any) -> float:
-    checks.tolerance(tolerance)
-    Scoring(eta, oracle=checks.choice("oracle", oracle, ("ideal", "count")))
-    for procedure in procedure_list(procedures):
-        require_exact_form(require_model(model), procedure)
-    return len(procedures) * 1e5 * min(model.n, 1000)
-
-
-def _check_feasible(procedure: Any, n: Any, versus: Any, measure: Any, tolerance: Any) -> float:
-    checks.tolerance(tolerance)
-    adversary = Adversary(procedure, n, versus, measure)
-    return adversary.n * (5e7 if adversary.two_rules else 1e6)
-
-
-def _check_search(
-    procedure: Any, n: Any, over: Any, within: Any, objective: Any, versus: Any, noise: Any, **rest: Any
-) -> float:
-    if "parameters" in rest:
-        Knobs(procedure, rest["parameters"])
-        over = over or default_over(procedure, within, noise)
-    checks.whole("starts", rest.get("starts", 1), "[1, 24]")
-    problem = Problem.checked(
-        procedure, n, over, within, objective, versus, noise, rest.get("engine", "auto")
+def simulation_setup(arguments: Arguments) -> Setup:
+    return Setup.of(
+        arguments["model"],
+        arguments["procedures"],
+        Scoring(arguments["eta"], arguments["loss"], arguments["oracle"]),
+        arguments["method"],
+        arguments["quantiles"],
+        _LAYOUT_REPLICATES,
+        arguments["controls"],
     )
-    if over == "adaptive":
-        Adversary(procedure, n, versus)
-    return (2 if "parameters" in rest else 1) * (7e9 if problem.orderless else 7e6 * max(problem.n, 1000))
+
+
+def _check_simulation(arguments: Arguments) -> Checked:
+    setup = simulation_setup(arguments)
+    return Checked(setup.plan.tests, setup)
+
+
+def _check_exact(arguments: Arguments) -> Checked:
+    checks.tolerance(arguments["tolerance"])
+    Scoring(arguments["eta"], oracle=checks.choice("oracle", arguments["oracle"], ("ideal", "count")))
+    procedures = procedure_list(arguments["procedures"])
+    model = require_model(arguments["model"])
+    for procedure in procedures:
+        require_exact_form(model, procedure)
+    return Checked(len(procedures) * 1e5 * min(model.n, 1000))
+
+
+def _check_feasible(arguments: Arguments) -> Checked:
+    checks.tolerance(arguments["tolerance"])
+    adversary = Adversary(arguments["procedure"], arguments["n"], arguments["versus"], arguments["measure"])
+    return Checked(adversary.n * (5e7 if adversary.two_rules else 1e6))
+
+
+def _check_search(arguments: Arguments) -> Checked:
+    checks.whole("starts", arguments.get("starts", 1), "[1, 24]")
+    problem = Problem.checked(
+        arguments["procedure"],
+        arguments["n"],
+        arguments["over"],
+        arguments["within"],
+        arguments["objective"],
+        arguments["versus"],
+        arguments["noise"],
+        arguments.get("engine", "auto"),
+    )
+    if arguments["over"] == "adaptive":
+        Adversary(arguments["procedure"], arguments["n"], arguments["versus"])
+    return Checked(7e9 if problem.orderless else 7e6 * max(problem.n, 1000))
+
+
+def _check_tuning(arguments: Arguments) -> Checked:
+    procedure = arguments["procedure"]
+    Knobs(procedure, arguments["parameters"])
+    over = arguments["over"] or default_over(procedure, arguments["within"], arguments["noise"])
+    return Checked(2 * _check_search(arguments | {"over": over}).cost)
 
 
 TASKS = {
-    "simulate": Task(simulate, lambda **arguments: simulation_setup(**arguments).plan.tests),
+    "simulate": Task(simulate, _check_simulation),
     "exact": Task(exact, _check_exact),
     "worst_case": Task(worst_case, _check_search),
     "feasible_set": Task(feasible_set, _check_feasible),
-    "tune": Task(tune, _check_search),
+    "tune": Task(tune, _check_tuning),
 }

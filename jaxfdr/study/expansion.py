@@ -1,0 +1,138 @@
+"""Expands a study's calls over its grid, into checked cells."""
+
+import dataclasses
+import hashlib
+import itertools
+import math
+import re
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxfdr import __version__
+from jaxfdr.errors import InputError, brief
+from jaxfdr.montecarlo.simulation import Setup
+from jaxfdr.study.definition import Cell, Entry, located, table_of
+from jaxfdr.study.tasks import Task
+from jaxfdr.study.user_code import UserCode
+from jaxfdr.text import parse
+
+MOST_CELLS = 20_000
+#: The memory for keeping checked simulations until they run. The rest are built again.
+KEPT_BYTES = 64 << 20
+_SETUP_OVERHEAD_BYTES = 8 << 10
+_KEY_LENGTH = 24
+_OPTIONS_WITH_CALLS = ("n", "within", "versus", "noise")
+
+
+class Call(NamedTuple):
+    """A constructor call as the file spells it, and its name in the table."""
+
+    label: str
+    text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Template:
+    """What a study asks for at each point of its grid."""
+
+    task: Task
+    models: list[Call]
+    procedures: list[Call]
+    options: dict[str, Any]
+    seed: int
+    code: UserCode
+
+    @staticmethod
+    def of(document: dict[str, Any], task: Task, seed: int, code: UserCode) -> "Template":
+        with located("models"):
+            if not task.takes_model and "models" in document:
+                raise InputError("This task chooses its own models; give n under [options] instead.")
+            models = _calls(document.get("models")) if task.takes_model else [Call("", "")]
+        with located("procedures"):
+            procedures = _calls(document.get("procedures"))
+        with located("options"):
+            options = table_of(document.get("options", {}), task.options)
+        return Template(task, models, procedures, options, seed, code)
+
+    def expand(self, grid: dict[str, list[Any]]) -> tuple[list[Entry], dict[str, Cell]]:
+        """Every place in the table, and the distinct cells that fill them."""
+        # Under one model all procedures share a cell, and so their draws. A search takes one at a time.
+        groups = [self.procedures] if self.task.takes_model else [[each] for each in self.procedures]
+        axes: list[list[Any]] = [*grid.values(), self.models, groups]
+        size = math.prod(map(len, axes))
+        if size > MOST_CELLS:
+            raise InputError(f"The study has {size:,} cells, and the limit is {MOST_CELLS:,}.")
+        entries = []
+        cells = {}
+        room = KEPT_BYTES
+        for *values, model, group in itertools.product(*axes):
+            variables = dict(zip(grid, values, strict=True))
+            arguments = self._arguments(variables, model, group)
+            key = self._key(arguments)
+            if key not in cells:
+                with located(f"cell{_at(variables)}"):
+                    cost, setup = self.task.check(arguments)
+                room -= _bytes_of(setup) if setup else 0
+                cells[key] = Cell(key, arguments, cost, setup if room >= 0 else None)
+            entries.append(Entry(variables, model.label, [call.label for call in group], key))
+        self._require_use_of(grid)
+        return entries, cells
+
+    def _arguments(self, variables: dict[str, Any], model: Call, group: list[Call]) -> dict[str, Any]:
+        where = _at(variables)
+        with located(f"grid{where}"):
+            scope = self.code.names | {name: self._grid_value(raw) for name, raw in variables.items()}
+        arguments: dict[str, Any] = {"seed": self.seed} if "seed" in self.task.parameters else {}
+        if self.task.takes_model:
+            with located(f"models{where}"):
+                arguments["model"] = parse(model.text, scope)
+        with located(f"procedures{where}"):
+            procedures = [parse(call.text, scope) for call in group]
+        arguments |= {"procedures": procedures} if self.task.takes_model else {"procedure": procedures[0]}
+        with located(f"options{where}"):
+            for name, raw in self.options.items():
+                is_expression = isinstance(raw, str) and (name in _OPTIONS_WITH_CALLS or raw in variables)
+                arguments[name] = parse(raw, scope) if is_expression else raw
+            return self.task.with_defaults(arguments)
+
+    def _grid_value(self, raw: Any) -> Any:
+        """Text with brackets is a call, and other text stands for itself."""
+        is_call = isinstance(raw, str) and re.match(r"[A-Za-z][\w.]*\(", raw)
+        return parse(raw, self.code.names) if is_call else raw
+
+    def _key(self, arguments: dict[str, Any]) -> str:
+        """Saved cells are found by this, so any change to it makes every study start afresh."""
+        described = repr((__version__, self.task.function.__name__, arguments))
+        if any(f"{name}(" in described for name in self.code.names):
+            described += self.code.digest
+        return hashlib.sha256(described.encode()).hexdigest()[:_KEY_LENGTH]
+
+    def _require_use_of(self, grid: dict[str, list[Any]]) -> None:
+        texts = [call.text for call in self.models + self.procedures]
+        used = " ".join([*texts, *map(str, self.options.values())])
+        with located("grid"):
+            for name in grid:
+                if not re.search(rf"\b{name}\b(?!\s*=)", used):
+                    raise InputError(f"no call or option uses {name}; write it in one, as in BH(q={name}).")
+
+
+def _calls(value: Any) -> list[Call]:
+    """From one call, a list of them, or a table from label to call."""
+    if isinstance(value, dict):
+        calls = [Call(label, text) for label, text in value.items()]
+    else:
+        calls = [Call(text, text) for text in (value if isinstance(value, list) else [value])]
+    if not calls or not all(isinstance(call.text, str) for call in calls):
+        raise InputError(f'Give one or more calls in quotes, such as ["BH(q=0.1)"], not {brief(value)}.')
+    return calls
+
+
+def _at(variables: dict[str, Any]) -> str:
+    values = ", ".join(f"{name} = {brief(value)}" for name, value in variables.items())
+    return f" at {values}" if values else ""
+
+
+def _bytes_of(setup: Setup) -> int:
+    leaves = jax.tree.leaves(setup.plan)
+    return _SETUP_OVERHEAD_BYTES + sum(getattr(leaf, "nbytes", 0) for leaf in leaves)

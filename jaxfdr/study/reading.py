@@ -1,0 +1,103 @@
+"""Reads and checks a study file."""
+
+import dataclasses
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxfdr import checks
+from jaxfdr.errors import InputError, brief
+from jaxfdr.metrics import Scoring
+from jaxfdr.results import Row
+from jaxfdr.study.definition import Plot, Study, located, table_of
+from jaxfdr.study.expansion import Template
+from jaxfdr.study.tasks import TASKS
+from jaxfdr.study.user_code import UserCode
+from jaxfdr.text import public_names
+
+LARGEST_FILE = 5_000_000
+_USUAL_REPLICATES = 100_000
+_MOST_REPLICATES_FOR_A_TARGET = 10**9
+_SIMULATION_KEYS = ("replicates", "target_stderr")
+_KEYS = ("title", "task", "models", "procedures", *_SIMULATION_KEYS, "seed", "grid", "options", "plots")
+_COLUMNS = (*Row._fields, "model_label", "label", "replicates")
+_METRICS = tuple(Scoring().metrics(1))
+_SEARCH_METRICS = ("inflation", "risk", "oracle_risk", "versus_risk")
+
+
+def read_study(path: Path, code: UserCode, replicates: float | None = None) -> Study:
+    """`replicates` overrides the file's count."""
+    text, document = _read_toml(path)
+    with located("top level"):
+        table_of(document, _KEYS)
+        if replicates is not None:
+            document["replicates"] = replicates
+        title = checks.instance("title", document.get("title", path.stem), str, "text")
+        task = _task(document)
+        seed = checks.seed(document.get("seed", 0))
+        usual = _MOST_REPLICATES_FOR_A_TARGET if "target_stderr" in document else _USUAL_REPLICATES
+        count = checks.replicates(document.get("replicates", usual))
+    with located("target_stderr"):
+        targets = table_of(document.get("target_stderr", {}), _METRICS)
+        targets = {metric: checks.real(metric, value, "(0, inf)") for metric, value in targets.items()}
+    with located("grid"):
+        grid = _grid(document.get("grid", {}), code.names)
+    with located("plots"):
+        tables = checks.instance("It", document.get("plots", []), list, "[[plots]] tables")
+        plots = [_plot(table, grid, task) for table in tables]
+    entries, cells = Template.of(document, TASKS[task], seed, code).expand(grid)
+    return Study(text, title, task, seed, count, targets, grid, entries, cells, plots)
+
+
+def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
+    if path.stat().st_size > LARGEST_FILE:
+        raise InputError(f"A study file can be at most {LARGEST_FILE:,} bytes.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return text, tomllib.loads(text)
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+
+
+def _task(document: dict[str, Any]) -> str:
+    written = str(document.get("task", "simulate")).strip().lower()
+    task = checks.choice("task", re.sub("[ -]", "_", written), TASKS)
+    for key in _SIMULATION_KEYS:
+        if key in document and task != "simulate":
+            raise InputError(f"{key} belongs to the task simulate alone.")
+    return task
+
+
+def _grid(table: Any, names: Mapping[str, Any]) -> dict[str, list[Any]]:
+    grid = {}
+    for name, values in checks.instance("It", table, dict, "a table of variables").items():
+        if not name.isidentifier() or name in _COLUMNS or name in names or name in public_names():
+            raise InputError(f"{brief(name)} cannot name a variable; choose a plain name that is not in use.")
+        values = values if isinstance(values, list) else [values]
+        if not values or not all(isinstance(value, str | int | float) and value == value for value in values):
+            raise InputError(f"{name} must list one or more numbers or texts.")
+        grid[name] = list(dict.fromkeys(values))
+    return grid
+
+
+def _plot(table: Any, grid: dict[str, list[Any]], task: str) -> Plot:
+    plot = Plot(**table_of(table, [field.name for field in dataclasses.fields(Plot)]))
+    checks.instance("title", plot.title, str, "text")
+    checks.choice("log", plot.log, ("", "x", "y", "xy"))
+    checks.choice("panels", plot.panels, ("metric", "label", "model_label", *grid))
+    checks.vector("heights", plot.heights, "[0, 50]", empty=True)
+    if task == "feasible_set":
+        return plot
+    x = str(checks.choice("x", plot.x, grid))
+    if any(isinstance(value, str) for value in grid[x]):
+        raise InputError(f"x must be a variable that holds numbers, and {x} does not.")
+    known = _METRICS if TASKS[task].takes_model else _SEARCH_METRICS
+    metrics = [plot.metrics] if isinstance(plot.metrics, str) else plot.metrics or ["risk"]
+    for metric in checks.instance("metrics", metrics, list, "a list"):
+        if not re.fullmatch(r"fdp_q[\d.]+", str(metric)):
+            checks.choice("metric", metric, known)
+    if plot.panels != "metric" and len(metrics) > 1:
+        raise InputError(f"With a panel for each {plot.panels}, name a single metric.")
+    return dataclasses.replace(plot, metrics=metrics)
