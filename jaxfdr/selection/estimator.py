@@ -9,7 +9,8 @@ from jaxfdr import checks
 from jaxfdr.errors import InputError
 from jaxfdr.procedures.base import Stream
 from jaxfdr.selection.candidates import interactions, select
-from jaxfdr.selection.selector import DEFAULT_PROCEDURE, as_numbers
+from jaxfdr.selection.selector import DEFAULT_PROCEDURE
+from jaxfdr.selection.tables import as_numbers
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,7 +35,8 @@ class StreamingRegressor:
         self.selector_ = select(
             candidates, y, self.procedure, intercept=self.intercept, subsample=self.subsample
         )
-        self.coef_, self.intercept_ = self.selector_.coefficients, self.selector_.intercept
+        self.coef_ = self.selector_.coefficients
+        self.intercept_ = self.selector_.intercept
         self.n_features_in_ = np.shape(X)[1]
         return self
 

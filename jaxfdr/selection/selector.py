@@ -1,9 +1,10 @@
 """Tests each candidate column against the model so far, at the level that a stream procedure sets."""
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -12,7 +13,8 @@ from jaxfdr.errors import InputError, brief
 from jaxfdr.procedures.base import Stream
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.partial_tests import partial_pvalue, until_rejection
-from jaxfdr.selection.fit import GrowingFit
+from jaxfdr.selection.fit import GrowingFit, row_squares
+from jaxfdr.selection.tables import LARGEST_VALUE, as_numbers, feature_matrix, require_finite
 from jaxfdr.spec import with_array_leaves
 
 if TYPE_CHECKING:
@@ -25,30 +27,23 @@ DEFAULT_PROCEDURE = AlphaInvesting(w0=0.5, omega=0.05)
 
 @jax.jit
 def _test_block(stream: Stream, state: Any, pvalues: jax.Array, count: jax.Array) -> Any:
-    log = jax.numpy.zeros((len(pvalues), 2))
-    return until_rejection(stream, state, lambda index: pvalues[index], jax.numpy.int64(0), count, log)
+    log = jnp.zeros((len(pvalues), 2))
+    return until_rejection(stream, state, lambda index: pvalues[index], jnp.int64(0), count, log)
 
 
-def as_numbers(values: Any, what: str) -> np.ndarray:
-    """A float64 array, with NaN for each missing value."""
-    try:
-        if hasattr(values, "isna"):
-            return values.to_numpy(dtype=float, na_value=np.nan)
-        return (
-            np.ma.filled(values.astype(float), np.nan)
-            if np.ma.isMaskedArray(values)
-            else np.asarray(values, float)
-        )
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must hold numbers alone: {error}.") from None
+def _some_rows(rows: int, subsample: Any, seed: Any) -> np.ndarray | None:
+    """The rows of a subsample, or None for all."""
+    size = checks.optional("subsample", subsample, checks.whole, "[20, 1e15]")
+    if size is None or size >= rows:
+        return None
+    return np.sort(np.random.default_rng(checks.seed(seed)).choice(rows, size, replace=False))
 
 
-def require_finite(values: np.ndarray, what: str) -> None:
-    """Refuses a missing or overlarge value, and names its row."""
-    if (bad := np.flatnonzero(~(np.abs(values) < 1e100))).size:
-        raise InputError(
-            f"{what} holds {values[bad[0]]} at index {bad[0]}; drop or fill in such values first."
-        )
+class _Steps(NamedTuple):
+    """A run of candidates, and for each its p-value, its level and the wealth after it."""
+
+    names: Sequence[Hashable]
+    numbers: np.ndarray
 
 
 class Selector:
@@ -71,27 +66,26 @@ class Selector:
         seed: int = 0,
     ) -> None:
         self.procedure = checks.instance("The procedure", procedure, Stream, "a stream such as LORD(q=0.05)")
-        self._y, self._has_intercept = as_numbers(y, "y").copy(), checks.flag("intercept", intercept)
+        self._y = as_numbers(y, "y").copy()
+        self._has_intercept = checks.flag("intercept", intercept)
         if self._y.ndim != 1 or len(self._y) < 3:
             raise InputError(f"y must be a flat list of at least 3 numbers, not of shape {self._y.shape}.")
         require_finite(self._y, "y")
-        self._sigma, rows = checks.optional("sigma", sigma, checks.real, "(0, inf)"), len(self._y)
-        size = checks.optional("subsample", subsample, checks.whole, "[20, 1e15]")
-        few = (
-            np.sort(np.random.default_rng(checks.seed(seed)).choice(rows, size, replace=False))
-            if size and size < rows
-            else None
-        )
-        self._fit, self._leaves = GrowingFit(self._y, self._has_intercept, few), with_array_leaves(procedure)
-        self._path: list[tuple[Sequence[Hashable], np.ndarray]] | None = [] if keep_path else None
+        rows = len(self._y)
+        self._sigma = checks.optional("sigma", sigma, checks.real, "(0, inf)")
+        self._fit = GrowingFit(self._y, self._has_intercept, _some_rows(rows, subsample, seed))
+        self._leaves = with_array_leaves(procedure)
+        self._path: list[_Steps] | None = [] if keep_path else None
         self.features: list[Any] = []
-        self.offered, self.block_size = 0, int(np.clip(_BLOCK_NUMBERS // rows, 1, MOST_AT_ONCE))
+        self.offered = 0
+        self.block_size = int(np.clip(_BLOCK_NUMBERS // rows, 1, MOST_AT_ONCE))
         with jax.enable_x64(True):
             self._state = with_array_leaves(self._leaves.init())
 
     def offer(self, column: Any, name: Hashable = None) -> bool:
         """Tests one column, and says whether it was accepted. Its default name is its place in the stream."""
-        name, before = self.offered if name is None else name, len(self.features)
+        name = self.offered if name is None else name
+        before = len(self.features)
         self.offer_block(self.checked(column, name)[None], [name])
         return len(self.features) > before
 
@@ -106,25 +100,26 @@ class Selector:
     def offer_block(self, columns: np.ndarray, names: Sequence[Hashable]) -> None:
         """The same as offering each row of `columns` in turn, for up to `block_size` of them."""
         with np.errstate(over="ignore", invalid="ignore"):
-            squares = np.einsum("ij,ij->i", columns, columns)
-        for index in np.flatnonzero(~(squares < 1e200)).tolist():
+            squares = row_squares(columns)
+        for index in np.flatnonzero(~(squares < LARGEST_VALUE**2)).tolist():
             require_finite(columns[index], f"Column {brief(names[index])}")
         with jax.enable_x64(True):
             while len(names):
                 pvalues = self._pvalues(columns, squares)
-                state, done, found, log = jax.device_get(
-                    _test_block(self._leaves, self._state, pvalues, len(names))
-                )
-                self._state, self.offered = state, self.offered + int(done)
+                tested = _test_block(self._leaves, self._state, pvalues, len(names))
+                self._state, done, found, log = jax.device_get(tested)
+                self.offered += int(done)
                 if self._path is not None:
-                    self._path.append((names[:done], np.column_stack([pvalues[:done], log[:done]])))
+                    self._path.append(_Steps(names[:done], np.column_stack([pvalues[:done], log[:done]])))
                 if found:
                     self._fit.add(columns[done - 1])
                     self.features.append(names[done - 1])
                 columns, squares, names = columns[done:], squares[done:], names[done:]
 
     def _pvalues(self, columns: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        fit, effects = self._fit, np.full(MOST_AT_ONCE, np.nan)
+        """Padded with NaN, so that one shape compiles."""
+        fit = self._fit
+        effects = np.full(MOST_AT_ONCE, np.nan)
         if self._sigma is None and (fit.freedom < 1 or fit.is_perfect):
             return effects
         effects[: len(columns)] = fit.effects(columns, squares)
@@ -158,11 +153,10 @@ class Selector:
 
         if self._path is None:
             raise InputError("There is no path, as keep_path is False.")
-        numbers = np.vstack([np.empty((0, 3)), *(block for _, block in self._path)])
+        numbers = np.vstack([np.empty((0, 3)), *(steps.numbers for steps in self._path)])
         frame = pd.DataFrame(numbers, columns=["pvalue", "level", "wealth"])
-        frame.insert(
-            0, "feature", pd.Series([name for names, _ in self._path for name in names], dtype=object)
-        )
+        names = [name for steps in self._path for name in steps.names]
+        frame.insert(0, "feature", pd.Series(names, dtype=object))
         return frame.assign(accepted=frame.pvalue <= frame.level)
 
     def predict(self, data: Any) -> np.ndarray:
@@ -171,34 +165,11 @@ class Selector:
 
     def transform(self, data: Any) -> np.ndarray:
         """The accepted features of `data`, as the columns of a matrix. Interactions are multiplied out."""
-        is_named = hasattr(data, "keys")
-        table = data if is_named else as_numbers(data, "The data").T
-        if not is_named and table.ndim != 2:
-            raise InputError("The data must be a matrix with a row for each observation.")
-
-        def column(name: Any) -> np.ndarray:
-            if isinstance(name, Product) and not (is_named and name in table):
-                return np.prod([column(factor) for factor in name], axis=0)
-            if not (name in table if is_named else isinstance(name, int) and name < len(table)):
-                raise InputError(f"The data has no column {brief(name)}.")
-            require_finite(
-                values := as_numbers(table[name], f"Column {brief(name)}"), f"Column {brief(name)}"
-            )
-            return values
-
-        rows = len(next(iter(data.values()), ())) if isinstance(data, dict) else len(data)
-        return np.column_stack([np.empty((rows, 0)), *map(column, self.features)])
+        return feature_matrix(data, self.features)
 
     def __repr__(self) -> str:
-        terms = [
-            f"  {value:12.5g}  {name}" for name, value in zip(self.features, self.coefficients, strict=True)
-        ]
+        terms = list(zip(self.features, self.coefficients, strict=True))
+        if self._has_intercept:
+            terms.insert(0, ("(intercept)", self.intercept))
         heading = f"{self.procedure} accepted {len(self.features)} of {self.offered:,} candidates."
-        return "\n".join([heading, *[f"  {self.intercept:12.5g}  (intercept)"] * self._has_intercept, *terms])
-
-
-class Product(tuple):
-    """The name of an interaction: the names of its factors."""
-
-    def __str__(self) -> str:
-        return " × ".join(map(str, self))
+        return "\n".join([heading, *(f"  {value:12.5g}  {name}" for name, value in terms)])
