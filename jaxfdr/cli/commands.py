@@ -1,7 +1,13 @@
 """The commands. Each reads its text, calls the function of the same name, and prints the result."""
 
+import functools
+import gc
 import json
+import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +15,8 @@ import typer
 from typer import Argument, Option
 
 import jaxfdr as jf
-from jaxfdr.cli.output import Format, check_plot_path, emit, emit_decisions, leaving_at_once
-from jaxfdr.errors import InputError
+from jaxfdr.cli.output import Format, check_plot_path, emit, emit_decisions
+from jaxfdr.errors import InputError, shorten
 
 app = typer.Typer(
     help="What a multiple-testing procedure costs, and how bad it can get.",
@@ -37,11 +43,32 @@ Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to p
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
 
 
-def _read(text: str | None) -> Any:
+def _command(function: Callable[..., None]) -> Callable[..., None]:
+    """Registers a command that loads the library first, so that its `--help` never waits for JAX."""
+
+    @functools.wraps(function)
+    def run(**options: Any) -> None:
+        _load_library()
+        function(**options)
+
+    return app.command()(run)
+
+
+def _load_library() -> None:
+    if "jaxfdr.api" not in sys.modules:
+        # Modules live to the end, so looking for garbage among them would only slow the start and the exit.
+        gc.disable()
+        import_module("jaxfdr.api")
+        gc.freeze()
+        gc.enable()
     from jaxfdr.runtime import keep_compiled_code
-    from jaxfdr.text import parse
 
     keep_compiled_code()
+
+
+def _read(text: str | None) -> Any:
+    from jaxfdr.text import parse
+
     return None if text is None else parse(text)
 
 
@@ -58,7 +85,7 @@ def _options(
     pass
 
 
-@app.command()
+@_command
 def simulate(
     model: ModelText,
     procedures: ProcedureTexts,
@@ -77,20 +104,22 @@ def simulate(
     plot: Plot = None,
 ) -> None:
     """Estimate error rates and risks by simulation."""
-    options: dict[str, Any] = {"eta": eta, "loss": loss, "oracle": oracle, "quantiles": quantile or ()}
     result = jf.simulate(
         _read(model),
         list(map(_read, procedures)),
         replicates,
         seed,
         method=method,
+        eta=eta,
+        loss=loss,
+        oracle=oracle,
+        quantiles=quantile or (),
         controls=controls,
-        **options,
     )
-    emit(result, form, plot, *[result.differences()] * differences)
+    emit(result, form, plot, result.differences() if differences else None)
 
 
-@app.command()
+@_command
 def exact(
     model: ModelText,
     procedures: ProcedureTexts,
@@ -101,14 +130,11 @@ def exact(
     plot: Plot = None,
 ) -> None:
     """Compute error rates and risks without simulation."""
-    emit(
-        jf.exact(_read(model), list(map(_read, procedures)), tolerance=tolerance, eta=eta, oracle=oracle),
-        form,
-        plot,
-    )
+    result = jf.exact(_read(model), list(map(_read, procedures)), tolerance=tolerance, eta=eta, oracle=oracle)
+    emit(result, form, plot)
 
 
-@app.command()
+@_command
 def worst_case(
     procedure: ProcedureText,
     n: Size,
@@ -124,21 +150,22 @@ def worst_case(
     plot: Plot = None,
 ) -> None:
     """Find the means, prior or process under which a procedure does worst."""
-    setting = {"within": _read(within), "versus": _read(versus), "noise": _read(noise)}
     result = jf.worst_case(
         _read(procedure),
         n,
         over=over,
+        within=_read(within),
         objective=objective,
+        versus=_read(versus),
+        noise=_read(noise),
         engine=engine,
         starts=starts,
         seed=seed,
-        **setting,
     )
     emit(result, form, plot)
 
 
-@app.command()
+@_command
 def tune(
     procedure: ProcedureText,
     n: Size,
@@ -155,15 +182,21 @@ def tune(
     plot: Plot = None,
 ) -> None:
     """Find the parameters that make a procedure's worst case least bad."""
-    setting = {"within": _read(within), "versus": _read(versus), "noise": _read(noise)}
-    emit(
-        jf.tune(_read(procedure), n, parameter, over=over, objective=objective, seed=seed, **setting),
-        form,
-        plot,
+    result = jf.tune(
+        _read(procedure),
+        n,
+        parameter,
+        over=over,
+        within=_read(within),
+        objective=objective,
+        versus=_read(versus),
+        noise=_read(noise),
+        seed=seed,
     )
+    emit(result, form, plot)
 
 
-@app.command()
+@_command
 def feasible_set(
     procedure: ProcedureText,
     n: Size,
@@ -179,14 +212,11 @@ def feasible_set(
     """Find every pair of risks that alpha-investing and a rival can have."""
     setting = {"versus": _read(versus), "measure": measure, "tolerance": tolerance}
     rule = _read(procedure)
-    emit(
-        jf.support(rule, n, direction, **setting) if direction else jf.feasible_set(rule, n, **setting),
-        form,
-        plot,
-    )
+    result = jf.support(rule, n, direction, **setting) if direction else jf.feasible_set(rule, n, **setting)
+    emit(result, form, plot)
 
 
-@app.command()
+@_command
 def least_favorable(
     within: Within = None,
     share: Annotated[float | None, Option(help="The share of non-zero means, in place of a set.")] = None,
@@ -198,7 +228,7 @@ def least_favorable(
     emit(jf.least_favorable(_read(within), share=share, n=n), form, plot)
 
 
-@app.command()
+@_command
 def curves(
     model: ModelText,
     procedures: ProcedureTexts,
@@ -212,7 +242,7 @@ def curves(
     emit(jf.curves(_read(model), list(map(_read, procedures)), replicates, seed, points=points), form, plot)
 
 
-@app.command()
+@_command
 def apply(
     file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV or the like, in UTF-8; - for stdin.")],
     procedure: ProcedureText,
@@ -222,13 +252,12 @@ def apply(
     form: Form = Format.table,
 ) -> None:
     """Run a procedure on your own p-values or z-scores."""
-    decisions = jf.apply(
-        _read(procedure), None if z else file, z=file if z else None, column=column, sigma=sigma
-    )
+    tests = {"z" if z else "pvalues": file}
+    decisions = jf.apply(_read(procedure), **tests, column=column, sigma=sigma)
     emit_decisions(decisions, form)
 
 
-@app.command()
+@_command
 def run(
     study: Annotated[Path, Argument(metavar="STUDY.toml")],
     out: Annotated[
@@ -247,7 +276,6 @@ def run(
     form: Form = Format.table,
 ) -> None:
     """Run a study: a grid of settings, restartable, with a report."""
-    _read(None)
     if dry_run:
         forecast = jf.dry_run(study, module=module, replicates=replicates)
         print(json.dumps(forecast._asdict()) if form is Format.json else forecast)
@@ -257,8 +285,20 @@ def run(
     if coordinator is None and (processes, process_id) != (1, 0):
         raise InputError("Several processes need --coordinator.")
     cluster = None if coordinator is None else jf.Cluster(coordinator, processes, process_id)
-    with leaving_at_once(enabled=cluster is not None):
+    with nullcontext() if cluster is None else _leaving_at_once():
         results = jf.run(study, out, module=module, replicates=replicates, cluster=cluster)
     if results is not None:
         print(f"The report is {out / 'report.html'}.", file=sys.stderr)
-        emit(results, form, None)
+        emit(results, form)
+
+
+@contextmanager
+def _leaving_at_once() -> Iterator[None]:
+    """Ends a failed process of a cluster on the spot. A normal exit would wait minutes for the others."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        cause = shorten(str(error).partition("\n")[0], width=300) or "interrupted"
+        advice = "run it again, on any number of processes, to resume"
+        print(f"Error: The run stopped ({cause}); {advice}.", file=sys.stderr, flush=True)
+        os._exit(2 if isinstance(error, InputError) else 1)

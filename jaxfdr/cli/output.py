@@ -2,10 +2,7 @@
 
 import enum
 import json
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,22 +24,25 @@ class Format(enum.StrEnum):
 
 def check_plot_path(path: Path | None) -> Path | None:
     """Refuses an unusable path before the work, not after it."""
-    if path is not None and path.suffix.lower() not in _PLOT_TYPES:
+    if path is None:
+        return None
+    if path.suffix.lower() not in _PLOT_TYPES:
         raise InputError(f"The plot's name must end in {', '.join(_PLOT_TYPES)}, and {path} does not.")
-    if path is not None and not path.parent.is_dir():
+    if not path.parent.is_dir():
         raise InputError(f"The plot's folder {path.parent} does not exist.")
     return path
 
 
-def emit(result: "Result | Any", form: Format, plot: Path | None, *further: "Result") -> None:
-    """Prints `result` and saves its plot. Tables and CSV go on with the `further` results."""
+def emit(result: Any, form: Format, plot: Path | None = None, further: "Result | None" = None) -> None:
+    """Prints a result or a study's results, and saves its plot. Tables and CSV go on with `further`."""
+    shown = [result] if further is None else [result, further]
     if form is Format.json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     elif form is Format.csv:
-        records = [row for each in (result, *further) for row in each.to_dict()["rows"]]
+        records = [row for each in shown for row in each.to_dict()["rows"]]
         write_csv(sys.stdout, records[0], (record.values() for record in records))
     else:
-        print(*(each for each in (result, *further) if each.rows), sep="\n\n")
+        print(*(each for each in shown if each.rows), sep="\n\n")
     if plot is not None:
         result.plot().savefig(plot)
 
@@ -63,20 +63,3 @@ def emit_decisions(decisions: "Decisions", form: Format) -> None:
     numbers = {name: value for name, value in decisions.details.items() if isinstance(value, float)}
     records = [dict(zip(frame.columns, row, strict=True)) for row in rows]
     print(json.dumps({"rows": records, "rejected": decisions.rejected.tolist()} | numbers, allow_nan=False))
-
-
-@contextmanager
-def leaving_at_once(enabled: bool) -> Iterator[None]:
-    """Ends a failed process of a cluster on the spot. A normal exit would wait minutes for the others."""
-    try:
-        yield
-    except (Exception, KeyboardInterrupt) as error:
-        if not enabled:
-            raise
-        cause = str(error).partition("\n")[0][:300] or "interrupted"
-        print(
-            f"Error: The run stopped ({cause}); run it again, on any number of processes, to resume.",
-            file=sys.stderr,
-        )
-        sys.stderr.flush()
-        os._exit(2 if isinstance(error, InputError) else 1)
