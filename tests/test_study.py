@@ -135,7 +135,8 @@ def test_a_sweep_compiles_no_more_than_two_cells(run, compilations):
     "text",
     [
         'task = "exact"\nmodels = "Spikes(9, 1, 3)"\nprocedures = "HardThreshold(t)"\ngrid.t = [1, 2]',
-        'task = "feasible set"\nprocedures = "AlphaInvesting(omega=w)"\noptions.n = 5\ngrid.w = [0.2, 0.5]',
+        'task = "feasible set"\nprocedures = "AlphaInvesting(omega=w)"\ngrid.w = [0.2, 0.5]\n'
+        "options = { n = 5, tolerance = 0.1 }",
         'task = "tune"\nprocedures = "SoftThreshold(1)"\noptions = { n = 100, within = "L0Ball(5)" }',
     ],
     ids=["exact", "feasible", "tune"],

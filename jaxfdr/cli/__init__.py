@@ -15,7 +15,8 @@ _UsageError = typer.BadParameter.__mro__[1]
 def main() -> None:
     """Runs a command. Bad input exits 2 with one sentence."""
     log = logging.getLogger("jaxfdr")
-    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.propagate = False
     log.setLevel(logging.INFO)
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="jaxfdr", standalone_mode=False))

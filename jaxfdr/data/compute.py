@@ -15,7 +15,8 @@ from jaxfdr.procedures.decide import rejections, score_values, stream_levels
 from jaxfdr.spec import with_array_leaves
 
 # Between these lengths an array is padded to a power of two, so that many lengths share compiled code.
-_SHORTEST_PADDED, _LONGEST_PADDED = 1 << 10, 1 << 20
+_SHORTEST_PADDED = 1 << 10
+_LONGEST_PADDED = 1 << 20
 # Compiled code adjusts a few p-values sooner than NumPy does, but it rounds a subnormal result to 0.
 _MOST_ADJUSTED_COMPILED = 1 << 13
 _LEAST_ADJUSTED_COMPILED = 1e-290
@@ -101,7 +102,7 @@ def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool) -> dict
     else:
         pvalues = values
         order, ordered = ascending_order(values)
-    adjusts = bool(n <= _MOST_ADJUSTED_COMPILED and pvalues[order[0]] >= _LEAST_ADJUSTED_COMPILED)
+    adjusts = n <= _MOST_ADJUSTED_COMPILED and not pvalues[pvalues < _LEAST_ADJUSTED_COMPILED].any()
     ranked = _ranked_results(with_array_leaves(procedure), _padded(ordered), is_z, adjusts)
     ranked = {name: np.asarray(value) for name, value in ranked.items()}
     if not adjusts:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from jaxfdr.plots.style import TITLE_CHARACTERS_PER_INCH, legend_below, new_figure, plain, series
 
 _MOST_BARS = 16  # a longer line gets a band
+_BAR_LOOK = {"linestyle": "-", "marker": "_", "solid_capstyle": "butt"}
 _LINE_INCHES = 0.2  # the height of a line of the title or the legend
 _LEGEND_CHARACTERS_PER_INCH = 14
 _LEGEND_HANDLE_CHARACTERS = 8
@@ -81,7 +82,7 @@ def _draw_line(panel: Any, index: int, x: Any, estimate: Any, low: Any, high: An
         return panel.plot(x, estimate, markevery=0.15, **look)[0]
     # All the bars as one broken line, which draws several times faster than `errorbar`.
     ends = np.column_stack([np.minimum(low, estimate), np.maximum(high, estimate), np.full(len(x), np.nan)])
-    panel.plot(np.repeat(x, 3), ends.ravel(), **look | {"linestyle": "-", "marker": "_"})
+    panel.plot(np.repeat(x, 3), ends.ravel(), **look | _BAR_LOOK)
     return panel.plot(x, estimate, **look)[0]
 
 
