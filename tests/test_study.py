@@ -17,7 +17,7 @@ from jaxfdr import runtime
 from jaxfdr.montecarlo import runner
 from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.search import judge
-from jaxfdr.study import cells, running
+from jaxfdr.study import cells, expansion, running
 from jaxfdr.study.store import Store
 
 STUDY = """
@@ -84,6 +84,26 @@ def test_only_new_work_is_done_and_old_results_stay(run, tmp_path, simulated):
     pd.testing.assert_frame_equal(run(larger), topped_up)
 
 
+def test_a_cell_is_set_up_once_if_there_is_room_to_keep_it(run, monkeypatch):
+    built, build = [], Setup.of
+    monkeypatch.setattr(Setup, "of", lambda *arguments: built.append(1) or build(*arguments))
+    kept = run(STUDY)
+    assert len(built) == 2
+    monkeypatch.setattr(expansion, "KEPT_BYTES", 0)
+    pd.testing.assert_frame_equal(run(STUDY, "rebuilt"), kept, check_exact=True)
+    assert len(built) == 2 + 4
+
+
+def test_a_run_that_was_cut_is_complete_for_a_lower_count(run, tmp_path):
+    run(STUDY)
+    store = Store(tmp_path / "out")
+    key = store.manifest()["entries"][0]["key"]
+    store.save_cell(key, store.cell(key) | {"complete": False})
+    assert not jf.load(store.folder).complete
+    run(STUDY, replicates=2000)
+    assert jf.load(store.folder).complete
+
+
 def test_a_target_standard_error_and_quantiles(run):
     text = (
         STUDY.replace("replicates = 3000", "target_stderr = { fdr = 0.001 }") + "[options]\nquantiles = [0.9]"
@@ -115,7 +135,8 @@ def test_a_sweep_compiles_no_more_than_two_cells(run, compilations):
     "text",
     [
         'task = "exact"\nmodels = "Spikes(9, 1, 3)"\nprocedures = "HardThreshold(t)"\ngrid.t = [1, 2]',
-        'task = "feasible set"\nprocedures = "AlphaInvesting(omega=w)"\noptions.n = 5\ngrid.w = [0.2, 0.5]',
+        'task = "feasible set"\nprocedures = "AlphaInvesting(omega=w)"\ngrid.w = [0.2, 0.5]\n'
+        "options = { n = 5, tolerance = 0.1 }",
         'task = "tune"\nprocedures = "SoftThreshold(1)"\noptions = { n = 100, within = "L0Ball(5)" }',
     ],
     ids=["exact", "feasible", "tune"],
