@@ -16,7 +16,7 @@ def __getattr__(name: str) -> Any:
     if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
         api = import_module("jaxfdr.api")
         if name == "__all__" or name in api.__all__:
-            return getattr(api, name)
+            return globals().setdefault(name, getattr(api, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

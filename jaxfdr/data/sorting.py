@@ -51,8 +51,9 @@ class FallingScores(ArrayScores):
     def count(self, threshold: Array) -> Array:
         return _count(self.values, threshold).astype(float)
 
-    def energy(self, threshold: Array) -> Array:
-        return self.energies[_count(self.values, threshold)]
+    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
+        count = _count(self.values, threshold)
+        return count.astype(float), self.energies[count]
 
 
 def _count(falling: Array, threshold: Array | float) -> Array:

@@ -64,31 +64,3 @@ class ArrayScores(eqx.Module):
     def threshold_of(self, procedure: Thresholding) -> Array:
         """Where `procedure` cuts these scores."""
         return procedure.prepared(self.n, len(self.values)).threshold(self)
-
-
-class SortedScores(ArrayScores):
-    """Values that fall, with the NaNs last. A count is then a binary search, so no input is slow."""
-
-    size: Array
-    energies: Array
-
-    @staticmethod
-    def of(values: Array, sides: int, of_pvalues: bool) -> "SortedScores":
-        plain = ArrayScores(values, sides, of_pvalues)
-        return SortedScores(values, sides, of_pvalues, plain.n, jnp.append(0, jnp.cumsum(plain.squares())))
-
-    @property
-    def n(self) -> Array:
-        return self.size
-
-    def count(self, threshold: Array) -> Array:
-        # Each bit of the count in turn. Unlike searchsorted, this needs no ascending copy.
-        count = jnp.zeros((), int)
-        for bit in reversed(range(len(self.values).bit_length())):
-            trial = count + (1 << bit)
-            count = jnp.where(self.values.at[trial - 1].get(mode="fill") >= threshold, trial, count)
-        return count.astype(float)
-
-    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
-        count = self.count(threshold)
-        return count, self.energies[count.astype(int)]
