@@ -11,27 +11,42 @@ import numpy as np
 _active: ContextVar["Memo | None"] = ContextVar("memo", default=None)
 
 
+def _name(inputs: tuple[Any, ...]) -> str:
+    """Saved studies hold these names, so a step must keep the order and the types of its inputs."""
+    parts = [each.tobytes().hex() if isinstance(each, np.ndarray) else repr(each) for each in inputs]
+    return hashlib.sha256("|".join(parts).encode()).hexdigest()[:24]
+
+
+def _pack(values: Any) -> list[Any]:
+    # Mean vectors are mostly zeros, so only the rest is kept.
+    values = np.asarray(values, float)
+    places = np.flatnonzero(values)
+    return [values.shape, places.tolist(), values.flat[places].tolist()]
+
+
+def _unpack(entry: list[Any]) -> np.ndarray:
+    shape, places, numbers = entry
+    values = np.zeros(shape)
+    values.flat[places] = numbers
+    return values
+
+
 class Memo:
     """`entries` holds JSON values. `changed` is called after each new one, from any thread."""
 
     def __init__(
         self, entries: dict[str, Any] | None = None, changed: Callable[[], None] = lambda: None
     ) -> None:
-        self.entries, self._changed = entries or {}, changed
+        self.entries = entries or {}
+        self._changed = changed
 
     def recall(self, inputs: tuple[Any, ...], compute: Callable[[], Any]) -> np.ndarray:
         """The floats that `compute` gives, which `inputs` (arrays and printable values) determine."""
-        parts = [each.tobytes().hex() if isinstance(each, np.ndarray) else repr(each) for each in inputs]
-        name = hashlib.sha256("|".join(parts).encode()).hexdigest()[:24]
+        name = _name(inputs)
         if name not in self.entries:
-            # Mean vectors are mostly zeros, so only the rest is kept.
-            flat = (values := np.asarray(compute(), float)).ravel()
-            self.entries[name] = [values.shape, np.flatnonzero(flat).tolist(), flat[flat != 0].tolist()]
+            self.entries[name] = _pack(compute())
             self._changed()
-        shape, places, numbers = self.entries[name]
-        values = np.zeros(shape)
-        values.flat[places] = numbers
-        return values
+        return _unpack(self.entries[name])
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxfdr import checks, gaussian
 from jaxfdr.analytic.adversary import Adversary
+from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
 from jaxfdr.models.base import Model
@@ -48,8 +49,8 @@ class AdaptiveMeans(Model):
         with jax.enable_x64(True):
             adversary = Adversary(self.against, self.n, self.versus, self.measure)
             self._means = adversary.policy(self.direction, checks.choice("grid", self.grid, adversary.sizes))
-            contest = adversary.contest(self.grid)[0]
-        grids = [contest.rival, contest.rule] if adversary.two_rules else [contest.rule]
+            contest = adversary.contest(self.grid)
+        grids = [side for side in (contest.rival, contest.rule) if isinstance(side, WealthGrid)]
         self._wealths = [np.asarray(grid.wealth) for grid in grids]
 
     @property
@@ -66,8 +67,9 @@ class AdaptiveMeans(Model):
         """The mean at the nodes nearest to the wealths of the `watched` rules."""
         xp = jnp if checks.is_traced(wealths) else np
         borders = [xp.sqrt(nodes[1:]) * xp.sqrt(nodes[:-1]) for nodes in self._wealths]
-        nearest = [0, *map(xp.searchsorted, borders, wealths)][-2:]
-        return xp.asarray(self._means)[xp.minimum(test, self.n - 1), *nearest]
+        nearest = list(map(xp.searchsorted, borders, wealths))
+        rival = nearest[0] if len(nearest) == 2 else 0
+        return xp.asarray(self._means)[xp.minimum(test, self.n - 1), rival, nearest[-1]]
 
     def init(self, draws: Draws) -> list[Array]:
         return [jnp.full(draws.lanes, rule.init()) for rule in self.watched]
@@ -77,11 +79,11 @@ class AdaptiveMeans(Model):
 
     def respond(self, draws: Draws, noise: Array, state: list[Array]) -> tuple[Array, list[Array]]:
         def step(wealths: list[Array], test: tuple[Array, Array]) -> tuple[list[Array], Array]:
-            mean = self.mean_at(test[0], wealths)
-            pvalue = gaussian.fast_pvalue(mean + test[1], self.against.sides)
-            return [
-                rule.step(wealth, pvalue)[0] for rule, wealth in zip(self.watched, wealths, strict=True)
-            ], mean
+            position, error = test
+            mean = self.mean_at(position, wealths)
+            pvalue = gaussian.fast_pvalue(mean + error, self.against.sides)
+            after = [rule.step(wealth, pvalue)[0] for rule, wealth in zip(self.watched, wealths, strict=True)]
+            return after, mean
 
         state, means = draws.scan(step, state, (draws.positions[:, 0], noise))
         return means, state

@@ -1,16 +1,17 @@
 """A checked contest between a rule and a rival, solved on ever finer grids."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxfdr import checks, gaussian
-from jaxfdr.analytic.bellman import Contest, solve
+from jaxfdr.analytic.bellman import Contest, FixedTest, Solution, solve
 from jaxfdr.analytic.refine import Settled, refine
-from jaxfdr.analytic.wealth_grid import GRID_SIZES, grid_sizes, make_grid, wealth_range
+from jaxfdr.analytic.wealth_grid import GRID_SIZES, WealthGrid, grid_sizes, make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.memo import current_memo
 from jaxfdr.procedures.investing import AlphaInvesting
@@ -19,12 +20,27 @@ from jaxfdr.spec import with_array_leaves
 
 MEASURES = ("risk", "rejections")
 _MOST_STATE_STEPS = 110_000_000
+_LEAST_STEPS = 400  # a shorter stream counts as this long, which bounds the states as well
+_MOST_ITERATIONS = 30
+
+
+class Extreme(NamedTuple):
+    """A largest value, and the (X, Y) that reaches it. As errors to allow, X and Y are free by default."""
+
+    value: float
+    x: float = math.inf
+    y: float = math.inf
+
+    @property
+    def point(self) -> np.ndarray:
+        return np.array([self.x, self.y])
 
 
 @jax.jit
-def fixed_test(rule: SingleStepRule, n: Any) -> tuple[Any, Any]:
-    """The cutoff and shrinkage of a single-step rule among n tests."""
-    return gaussian.finite_cutoff(rule.level(1.0, n), rule.sides), rule.shrinkage(jax.numpy.ones(()))
+def fixed_test(rule: SingleStepRule, n: Any) -> FixedTest:
+    """A single-step rule among n tests."""
+    cutoff = gaussian.finite_cutoff(rule.level(1.0, n), rule.sides)
+    return FixedTest(cutoff, rule.shrinkage(jax.numpy.ones(())))
 
 
 class Adversary:
@@ -34,81 +50,95 @@ class Adversary:
         self.procedure = checks.instance("The procedure", procedure, AlphaInvesting, "an AlphaInvesting(...)")
         kinds = AlphaInvesting, SingleStepRule, type(None)
         self.versus = checks.instance("versus", versus, kinds, "an AlphaInvesting(...) or a single-step rule")
-        self.measure, self.two_rules = (
-            checks.choice("measure", measure, MEASURES),
-            isinstance(versus, AlphaInvesting),
-        )
+        self.measure = checks.choice("measure", measure, MEASURES)
+        self.two_rules = isinstance(versus, AlphaInvesting)
         self.n = checks.whole("n", n, "[1, 5000]" if self.two_rules else "[1, 1e5]")
         if versus is not None and versus.sides != procedure.sides:
             raise InputError("The two procedures must have the same number of sides.")
-        rules = with_array_leaves([procedure, versus][: 1 + self.two_rules])
-        self.ranges = [(rule, wealth_range(rule, self.n)) for rule in rules]
+        self._rules = with_array_leaves([procedure, versus] if self.two_rules else [procedure])
+        self.ranges = [wealth_range(rule, self.n) for rule in self._rules]
+        sizes = (16, *GRID_SIZES) if self.two_rules else GRID_SIZES
+        steps = max(self.n, _LEAST_STEPS)
+        self.sizes = [size for size in sizes if size ** len(self._rules) * steps <= _MOST_STATE_STEPS]
         self._memo = current_memo()
-        self._contests: dict[int, tuple[Contest, int]] = {}
-        sizes = [16] * self.two_rules + list(GRID_SIZES)
-        self.sizes = [size for size in sizes if size ** len(rules) * max(self.n, 400) <= _MOST_STATE_STEPS]
+        self._contests: dict[int, Contest] = {}
 
-    @property
+    @functools.cached_property
     def _refined_sizes(self) -> Sequence[int]:
-        return min((grid_sizes(rule, ends, self.sizes) for rule, ends in self.ranges), key=len)
+        pairs = zip(self._rules, self.ranges, strict=True)
+        return min((grid_sizes(rule, ends, self.sizes) for rule, ends in pairs), key=len)
 
     @property
     def names(self) -> tuple[str, str]:
         """The metrics that X and Y are."""
         return f"{'oracle' if self.versus is None else 'versus'}_{self.measure}", self.measure
 
-    def contest(self, size: int) -> tuple[Contest, int]:
-        """The contest on `size` wealths, and a number of heights that is refined along with them."""
+    def contest(self, size: int) -> Contest:
+        """The contest on `size` wealths."""
         if size not in self._contests:
-            rule, *rivals = (make_grid(each, ends, size) for each, ends in self.ranges)
-            if self.versus is not None and not rivals:
-                rivals = [fixed_test(with_array_leaves(self.versus), np.float64(self.n))]
-            contest = Contest(rule, rivals[0] if rivals else None, rule.sides, self.measure == "rejections")
-            spans = math.ceil((float(contest.highest_cutoff()) + 5) / 12)
-            self._contests[size] = contest, 16 * spans * (size.bit_length() - 2)
+            rule = make_grid(self._rules[0], self.ranges[0], size)
+            self._contests[size] = Contest(rule, self._rival(size), self.measure == "rejections")
         return self._contests[size]
+
+    def _rival(self, size: int) -> WealthGrid | FixedTest | None:
+        if self.two_rules:
+            return make_grid(self._rules[1], self.ranges[1], size)
+        return None if self.versus is None else fixed_test(with_array_leaves(self.versus), np.float64(self.n))
+
+    def _solve(self, direction: Any, size: int, kept_steps: int) -> Solution:
+        contest = self.contest(size)
+        # The heights are refined along with the wealths: 16 more to each span of 12 with each doubling.
+        spans = math.ceil((contest.highest_cutoff(np) + 5) / 12)
+        heights = 16 * spans * (size.bit_length() - 2)
+        return solve(contest, np.asarray(direction, float), np.int64(self.n), heights, kept_steps)
 
     def point(self, direction: Any, size: int) -> np.ndarray:
         """The (X, Y) that goes furthest in `direction`."""
-        (contest, heights), direction = self.contest(size), np.asarray(direction, float)
-        inputs = "point", self.procedure, direction, size
-        return self._memo.recall(inputs, lambda: solve(contest, direction, np.int64(self.n), heights, 0)[0])
+        inputs = "point", self.procedure, np.asarray(direction, float), size
+        return self._memo.recall(inputs, lambda: self._solve(direction, size, 0).totals)
 
     def policy(self, direction: Any, size: int) -> np.ndarray:
         """The mean that gets there, by test, rival's wealth and rule's wealth."""
-        contest, heights = self.contest(size)
-        return np.asarray(solve(contest, np.asarray(direction, float), np.int64(self.n), heights, self.n)[1])
+        return np.asarray(self._solve(direction, size, self.n).policy)
 
-    def support(self, direction: Any, allowed: Callable[[np.ndarray], Any]) -> Settled:
-        """(a X + b Y, X, Y), refined until their errors are `allowed`."""
+    def support(self, direction: Any, allowed: Callable[[Extreme], Extreme]) -> Settled:
+        """The `Extreme` of a X + b Y, refined until its errors are `allowed`."""
 
-        def evaluate(size: int) -> np.ndarray:
+        def evaluate(size: int) -> Extreme:
             point = self.point(direction, size)
-            return np.array([point @ direction, *point])
+            return Extreme(point @ direction, *point)
 
         return self._refine(evaluate, allowed)
 
-    def ratio_on(self, size: int, guess: float, tolerance: float) -> np.ndarray:
-        """(largest (1 + Y) / (1 + X), X, Y) on one grid, by Dinkelbach's iteration."""
-        for _ in range(30):
+    def ratio_on(self, size: int, guess: float, tolerance: float) -> Extreme:
+        """The largest (1 + Y) / (1 + X) on one grid.
+
+        Dinkelbach's iteration: the point that maximises Y - r X has a ratio above r, unless r is the largest.
+        """
+        for _ in range(_MOST_ITERATIONS):
             x, y = self.point((-guess, 1.0), size)
-            previous, guess = guess, (1 + y) / (1 + x)
-            if abs(guess - previous) < tolerance * guess:
+            ratio = (1 + y) / (1 + x)
+            if abs(ratio - guess) < tolerance * ratio:
                 break
-        return np.array([guess, x, y])
+            guess = ratio
+        return Extreme(ratio, x, y)
 
     def largest_ratio(self, tolerance: float) -> Settled:
-        """`ratio_on`, refined."""
-        found = [np.ones(3)]
+        """`ratio_on`, refined. Each grid starts from the answer of the last."""
+        latest = Extreme(1.0)
 
-        def evaluate(size: int) -> np.ndarray:
-            found.append(self.ratio_on(size, found[-1][0], tolerance / 100))
-            return found[-1]
+        def evaluate(size: int) -> Extreme:
+            nonlocal latest
+            latest = self.ratio_on(size, latest.value, tolerance / 100)
+            return latest
 
-        return self._refine(evaluate, lambda values: [tolerance * values[0], np.inf, np.inf])
+        return self._refine(evaluate, lambda found: Extreme(tolerance * found.value))
 
-    def _refine(self, evaluate: Callable[[int], np.ndarray], allowed: Callable[[np.ndarray], Any]) -> Settled:
+    def _refine(self, evaluate: Callable[[int], Extreme], allowed: Callable[[Extreme], Extreme]) -> Settled:
+        def allowed_errors(values: np.ndarray) -> np.ndarray:
+            return np.array(allowed(Extreme(*values)))
+
+        settled = refine(evaluate, self._refined_sizes, allowed_errors)
         # A maximum has kinks, around which three grids can agree better than they are right.
-        settled = refine(evaluate, self._refined_sizes, allowed)
-        least = np.nan_to_num(np.asarray(allowed(settled.values)) / 5, posinf=0)
+        least = np.nan_to_num(allowed_errors(settled.values) / 5, posinf=0)
         return settled._replace(errors=np.maximum(settled.errors, least))

@@ -5,29 +5,58 @@ data: an oracle, a fixed-level test, or a second rule, whose wealth is then a se
 """
 
 import functools
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfdr.analytic.groups import FAR
 from jaxfdr.analytic.wealth_grid import Stencil, WealthGrid
 from jaxfdr.gaussian import testimator
 from jaxfdr.runtime import computed_once, tuned_jit
 
-#: A mean far above any cutoff: it is always rejected, at risk 1.
-FAR = 50.0
-_GROUP = 8
+_GROUP = 8  # every table of means has a multiple of this many rows
 _INDEX_BITS = 12
+_PAST_CUTOFF = 6  # beyond this a mean is as good as `FAR`
+
+
+class FixedTest(NamedTuple):
+    """A test at a fixed level, and how far it moves a rejected y toward 0."""
+
+    cutoff: Array
+    shrinkage: Array
+
+
+class Terms(NamedTuple):
+    """What one test adds to X and Y, and each side's chance of rejecting, broadcast against the states."""
+
+    x: Array
+    y: Array
+    rival_power: Array
+    power: Array
+
+
+class Branches(NamedTuple):
+    """The later (X, Y) if neither side rejects, and what each unit of either side's power adds to it."""
+
+    neither: Array
+    rival_stake: Array | None
+    stake: Array
+
+    def after(self, test: Terms) -> Array:
+        """(X, Y) with one more test in front."""
+        totals = self.neither + jnp.stack([test.x, test.y]) + test.power * self.stake
+        return totals if self.rival_stake is None else totals + test.rival_power * self.rival_stake
 
 
 class Contest(eqx.Module):
-    """`rival` is a grid, the (cutoff, shrinkage) of a fixed-level test, or None for the oracle."""
+    """A `rival` of None is the oracle."""
 
     rule: WealthGrid
-    rival: Any
-    rival_sides: int = eqx.field(static=True)
+    rival: WealthGrid | FixedTest | None
     counts_rejections: bool = eqx.field(static=True)
 
     @property
@@ -35,39 +64,43 @@ class Contest(eqx.Module):
         """States are (rival's wealth, rule's wealth)."""
         return len(self.rival.cutoff) if isinstance(self.rival, WealthGrid) else 1, len(self.rule.cutoff)
 
-    def terms(self, mean: Array) -> tuple[Array, Array, Array, Array]:
-        """X, Y, the rival's power and the rule's power for one test, broadcast against the states."""
-        power, risk = testimator(mean, self.rule.cutoff, self.rule.sides)
-        if self.rival is None:
-            rival_power, rival_risk = (mean >= 1).astype(float), jnp.minimum(mean * mean, 1)
-        else:
-            cutoff, shrink = (
-                (self.rival.cutoff[:, None], 0) if isinstance(self.rival, WealthGrid) else self.rival
-            )
-            rival_power, rival_risk = testimator(mean, cutoff, self.rival_sides, shrink)
-        x, y = (rival_power, power) if self.counts_rejections else (rival_risk, risk)
-        return x, y, rival_power, power
+    def no_totals(self) -> Array:
+        """(X, Y) in each state when no test is left."""
+        return jnp.zeros((2, *self.shape))
 
-    def branches(self, totals: Array) -> tuple[Array, Array | None, Array]:
-        """The totals if neither rejects, and what each unit of the rival's and of the rule's power adds."""
+    def terms(self, mean: Array) -> Terms:
+        sides = self.rule.sides
+        power, risk = testimator(mean, self.rule.cutoff, sides)
+        if self.rival is None:
+            rival_power = (mean >= 1).astype(float)
+            rival_risk = jnp.minimum(mean * mean, 1)
+        elif isinstance(self.rival, WealthGrid):
+            rival_power, rival_risk = testimator(mean, self.rival.cutoff[:, None], sides)
+        else:
+            rival_power, rival_risk = testimator(mean, self.rival.cutoff, sides, self.rival.shrinkage)
+        x, y = (rival_power, power) if self.counts_rejections else (rival_risk, risk)
+        return Terms(x, y, rival_power, power)
+
+    def branches(self, totals: Array) -> Branches:
         missed, rejected = _along(2, totals, self.rule.missed, self.rule.rejected)
         if not isinstance(self.rival, WealthGrid):
-            return missed, None, rejected - missed
+            return Branches(missed, None, rejected - missed)
         neither, rival_alone = _along(1, missed, self.rival.missed, self.rival.rejected)
         rule_alone, both = _along(1, rejected, self.rival.missed, self.rival.rejected)
         # The two see one y, so the one with the higher cutoff never rejects alone.
         leads = self.rival.cutoff[:, None] < self.rule.cutoff
         rival_stake = jnp.where(leads, rival_alone - neither, both - rule_alone)
-        return neither, rival_stake, both - neither - rival_stake
+        return Branches(neither, rival_stake, both - neither - rival_stake)
 
     def start(self, totals: Array) -> Array:
         """(X, Y) at the starting wealths."""
         totals = self.rule.start(totals.T)[0]
         return (self.rival.start(totals) if isinstance(self.rival, WealthGrid) else totals)[0]
 
-    def highest_cutoff(self) -> Array:
-        rival = 0 if self.rival is None else self.rival.cutoff.max() if self.shape[0] > 1 else self.rival[0]
-        return jnp.maximum(self.rule.cutoff.max(), jnp.maximum(rival, 1))
+    def highest_cutoff(self, xp: ModuleType = jnp) -> Array:
+        """At least 1. Outside `jit`, NumPy as `xp` spares compiling for each size."""
+        cutoffs = [xp.asarray(side.cutoff).max() for side in (self.rule, self.rival) if side is not None]
+        return functools.reduce(xp.maximum, cutoffs, xp.ones(()))
 
 
 def _along(axis: int, totals: Array, *stencils: Stencil) -> list[Array]:
@@ -80,10 +113,9 @@ def _along(axis: int, totals: Array, *stencils: Stencil) -> list[Array]:
 def _best(gains: Array) -> tuple[Array, Array]:
     """Max and argmax along axis 0. With the index in each float's lowest bits, one pass gives both."""
     mask = (1 << _INDEX_BITS) - 1
+    indices = jnp.arange(len(gains))[:, None, None]
     # The offset keeps a zero from turning into a subnormal number, which would be flushed.
-    tagged = (lax.bitcast_convert_type(gains + 1e-200, jnp.int64) & ~mask) | jnp.arange(len(gains))[
-        :, None, None
-    ]
+    tagged = (lax.bitcast_convert_type(gains + 1e-200, jnp.int64) & ~mask) | indices
     floats = lax.bitcast_convert_type(tagged, jnp.float64).reshape(_GROUP, -1, *gains.shape[1:])
     best = functools.reduce(jnp.maximum, floats.max(0))
     return best, (lax.bitcast_convert_type(best, jnp.int64) & mask).astype(jnp.int32)
@@ -96,68 +128,83 @@ def _pick(table: Array, index: Array) -> Array:
     return table.ravel().at[flat.astype(jnp.uint32)].get(mode="promise_in_bounds")
 
 
-def _one_test_more(terms: Any, neither: Array, rival_stake: Array | None, stake: Array) -> Array:
-    x, y, rival_power, power = terms
-    return (
-        neither
-        + jnp.stack([x, y])
-        + power * stake
-        + (0 if rival_stake is None else rival_power * rival_stake)
-    )
-
-
 def policy_totals(contest: Contest, policy: Array) -> Array:
     """(X, Y) under a given mean for each test and state. It is differentiable in the contest."""
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step_back(totals: Array, means: Array) -> tuple[Array, None]:
-        return _one_test_more(contest.terms(means.astype(float)), *contest.branches(totals)), None
+        return contest.branches(totals).after(contest.terms(means.astype(float))), None
 
-    return contest.start(lax.scan(step_back, jnp.zeros((2, *contest.shape)), policy, reverse=True)[0])
+    return contest.start(lax.scan(step_back, contest.no_totals(), policy, reverse=True)[0])
 
 
-def _solve(
-    contest: Contest, direction: Array, n: Array, heights: int, kept_steps: int
-) -> tuple[Array, Array]:
-    """(X, Y) under the best process, and its mean by test and state for the first `kept_steps` tests."""
+class _Offer(NamedTuple):
+    """What each mean earns at once from one side, and that side's power: shaped (means, *states)."""
+
+    reward: Array
+    power: Array
+
+
+def _offers(contest: Contest, direction: Array, means: Array) -> list[_Offer]:
+    """One offer for each side that has a wealth, the rule's first. Kept apart, each spans one axis."""
+    a, b = direction
+    test = contest.terms(means[:, None, None])
+    if isinstance(contest.rival, WealthGrid):
+        return [_Offer(b * test.y, test.power), _Offer(a * test.x, test.rival_power)]
+    return [_Offer(a * test.x + b * test.y, test.power)]
+
+
+def _gains(offers: list[_Offer], worths: list[Array]) -> Array:
+    """The part of a X + b Y that depends on the mean, given what each side's rejection is worth later."""
+    sides = (offer.reward + offer.power * worth for offer, worth in zip(offers, worths, strict=True))
+    return functools.reduce(jnp.add, sides)
+
+
+def _peak(offers: list[_Offer], worths: list[Array]) -> tuple[Array, Array]:
+    """The best gain over evenly spaced means, and its fractional index, by a parabola through three."""
+    gains = _gains(offers, worths)
+    middle = jnp.clip(_best(gains)[1], 1, len(gains) - 2)
+
+    def gain_at(index: Array) -> Array:
+        return _gains(jax.tree.map(lambda table: _pick(table, index), offers), worths)
+
+    left, centre, right = (gain_at(middle + k) for k in (-1, 0, 1))
+    slope = (right - left) / 2
+    bend = 2 * centre - left - right
+    offset = jnp.clip(slope / jnp.maximum(bend, 1e-300), -1, 1)
+    return centre + offset * (slope - offset * bend / 2), middle + offset
+
+
+class Solution(NamedTuple):
+    """(X, Y) under the best process, and its mean by test and state."""
+
+    totals: Array
+    policy: Array
+
+
+def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_steps: int) -> Solution:
+    """Tries `heights` means above 1 and a third as many below. Keeps the policy of `kept_steps` tests."""
     a, b = direction
     # The oracle's kink at 1 parts the means into two tables. Small ones and FAR are taken as they
     # stand. Among the rest, a parabola places the peak between the entries.
     small = jnp.concatenate([jnp.linspace(0, 1 - 1e-9, _GROUP * (heights // 24) - 2), jnp.array([1, FAR])])
-    large = jnp.linspace(1, contest.highest_cutoff() + 6, heights)
+    large = jnp.linspace(1, contest.highest_cutoff() + _PAST_CUTOFF, heights)
+    small_offers, large_offers = (_offers(contest, direction, means) for means in (small, large))
 
-    def tabulate(means: Array) -> list[Array]:
-        x, y, rival_power, power = contest.terms(means[:, None, None])
-        return [b * y, power, a * x, rival_power] if contest.shape[0] > 1 else [a * x + b * y, power]
+    def step_back(done: Array, later: Solution) -> Solution:
+        branches = contest.branches(later.totals)
+        stakes = [each for each in (branches.stake, branches.rival_stake) if each is not None]
+        worths = [computed_once(a * stake[0] + b * stake[1]) for stake in stakes]
+        small_gain, small_index = _best(_gains(small_offers, worths))
+        large_gain, large_index = _peak(large_offers, worths)
+        large_mean = 1 + large_index * (large[1] - large[0])
+        mean = computed_once(jnp.where(large_gain > small_gain, large_mean, small[small_index]))
+        policy = later.policy.at[n - 1 - done].set(mean.astype(jnp.float32)) if kept_steps else later.policy
+        return Solution(branches.after(contest.terms(mean)), policy)
 
-    small_table, large_table = tabulate(small), tabulate(large)
-
-    def step_back(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        neither, rival_stake, stake = contest.branches(carry[0])
-        worth = [
-            computed_once(a * each[0] + b * each[1]) for each in (stake, rival_stake) if each is not None
-        ]
-
-        def gain(table: list[Array]) -> Array:
-            return functools.reduce(
-                jnp.add, (table[2 * k] + table[2 * k + 1] * w for k, w in enumerate(worth))
-            )
-
-        (small_gain, small_index), (_, middle) = _best(gain(small_table)), _best(gain(large_table))
-        middle = jnp.clip(middle, 1, heights - 2)
-        left, centre, right = (gain([_pick(part, middle + k) for part in large_table]) for k in (-1, 0, 1))
-        slope, bend = (right - left) / 2, 2 * centre - left - right
-        offset = jnp.clip(slope / jnp.maximum(bend, 1e-300), -1, 1)
-        peak_wins = centre + offset * (slope - offset * bend / 2) > small_gain
-        mean = computed_once(
-            jnp.where(peak_wins, 1 + (middle + offset) * (large[1] - large[0]), small[small_index])
-        )
-        totals = _one_test_more(contest.terms(mean), neither, rival_stake, stake)
-        return totals, carry[1].at[n - 1 - done].set(mean.astype(jnp.float32)) if kept_steps else carry[1]
-
-    start = jnp.zeros((2, *contest.shape)), jnp.zeros((kept_steps, *contest.shape), jnp.float32)
-    totals, policy = lax.fori_loop(0, n, step_back, start)
-    return contest.start(totals), policy
+    last = Solution(contest.no_totals(), jnp.zeros((kept_steps, *contest.shape), jnp.float32))
+    first = lax.fori_loop(0, n, step_back, last)
+    return Solution(contest.start(first.totals), first.policy)
 
 
 solve = tuned_jit(_solve, static=(3, 4))
@@ -169,10 +216,10 @@ def two_point_totals(contest: Contest, height: Array, chances: Array, n: Array) 
     null, spike = (contest.terms(jnp.full(contest.shape, mean)) for mean in (0.0, height))
 
     def totals_for(chance: Array) -> Array:
-        terms = [(1 - chance) * low + chance * high for low, high in zip(null, spike, strict=True)]
-        start = jnp.zeros((2, *contest.shape))
-        return contest.start(
-            lax.fori_loop(0, n, lambda _, t: _one_test_more(terms, *contest.branches(t)), start)
+        test = jax.tree.map(lambda low, high: (1 - chance) * low + chance * high, null, spike)
+        totals = lax.fori_loop(
+            0, n, lambda _, later: contest.branches(later).after(test), contest.no_totals()
         )
+        return contest.start(totals)
 
     return lax.map(totals_for, chances)

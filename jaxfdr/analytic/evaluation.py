@@ -1,6 +1,5 @@
-"""`exact`: picks the recursion that fits, refines it, and makes its metrics differentiable."""
+"""`exact`: picks the recipe that fits, refines it, and makes its metrics differentiable."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxfdr import checks
-from jaxfdr.analytic.batteries import Sizes, Totals, chain_sizes, single_step, step_rule, within_reach
-from jaxfdr.analytic.groups import Groups
-from jaxfdr.analytic.refine import Settled, error_note, refine
-from jaxfdr.analytic.streams import stream_loss, stream_totals
-from jaxfdr.analytic.wealth_grid import GRID_SIZES, grid_sizes, make_grid, wealth_range
+from jaxfdr.analytic.chains import chain_sizes, within_reach
+from jaxfdr.analytic.groups import RECIPROCAL_ERROR, Groups
+from jaxfdr.analytic.recipes import Chain, ClosedForm, Recipe, Recursion, model_loss
+from jaxfdr.analytic.refine import ROUNDING, Settled, error_note, refine
+from jaxfdr.analytic.wealth_grid import GRID_SIZES, WORKING_SIZE, grid_sizes, make_grid, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model, require_model
@@ -31,7 +30,12 @@ from jaxfdr.results import Result, Row, bracketed
 from jaxfdr.spec import with_array_leaves
 
 LONGEST_STREAM = 100_000
+_MOST_NODE_STEPS = 512 * LONGEST_STREAM
+_RISK_TOLERANCE = 1e-4
 _NAMES = tuple(Scoring().metrics(1))
+
+#: Every metric as a differentiable function of a model and a procedure.
+_Metrics = Callable[[Any, Any], Array]
 
 
 def _equal_spikes(means: np.ndarray) -> bool:
@@ -50,12 +54,9 @@ def lacks_exact_form(model: Model, procedure: Procedure) -> str | None:
     if isinstance(procedure, AlphaInvesting):
         if model.n > LONGEST_STREAM:
             return f"for a stream of more than {LONGEST_STREAM:,} tests"
-        randomly_placed = isinstance(model, Spikes) and not model.is_shared() and 0 < model.count < model.n
-        return (
-            "for a stream with spikes placed at random (set at=, or use TwoPoint)"
-            if randomly_placed
-            else None
-        )
+        if isinstance(model, Spikes) and not model.is_shared() and 0 < model.count < model.n:
+            return "for a stream with spikes placed at random (set at=, or use TwoPoint)"
+        return None
     if isinstance(procedure, StepUpRule | StepDownRule):
         unequal = isinstance(model, Means) and not _equal_spikes(model.values)
         return f"for {name} under unequal fixed means" if unequal else None
@@ -68,112 +69,125 @@ def require_exact_form(model: Model, procedure: Procedure) -> None:
         raise InputError(f"There is no exact form {obstacle}; use simulate.")
 
 
-def _step_groups(model: Model) -> Groups:
-    if not isinstance(model, Means):
-        return Groups.of(model)
-    # Equal spikes share one height. By symmetry, each gets its share of that height's gradient.
-    count = jnp.count_nonzero(model.values)
-    height = jnp.where(model.values != 0, model.values, 0).sum() / jnp.maximum(count, 1) / model.sigma
-    return Groups(jnp.array([count, model.n - count], float), jnp.array([[height], [0]]), jnp.ones((2, 1)))
-
-
-def _ordered_groups(model: Model, n: int) -> Groups:
-    if not isinstance(model, Spikes):
-        return Groups.of(model)
-    spikes = model.is_spike(jnp.arange(n)) if model.is_shared() else jnp.arange(n) < model.count
-    return Groups(jnp.ones(n), jnp.where(spikes, model.height / model.sigma, 0)[:, None], jnp.ones((n, 1)))
-
-
-@functools.partial(jax.jit, static_argnames="sizes")
-def _metrics(model: Model, procedure: Any, scoring: Scoring, ends: Any, sizes: Any) -> Array:
-    """Every metric. `sizes` is a battery's `Sizes`, a stream's (n, nodes), or None for a closed form."""
-    groups = Groups.of(model)
-    totals: Totals
-    if isinstance(sizes, Sizes):
-        totals = step_rule(_step_groups(model), procedure, sizes)
-    elif sizes is None:
-        totals = single_step(groups, procedure)
-    else:
-        totals = stream_totals(
-            make_grid(procedure, ends, sizes[1]), _ordered_groups(model, sizes[0]), sizes[0]
-        )
-    true = totals.rejections - totals.false_rejections
+@jax.jit
+def _metrics(recipe: Recipe, model: Model, procedure: Any, scoring: Scoring) -> Array:
+    totals = recipe.totals(procedure, model)
     outcome = Outcome(
-        **totals._asdict(), true_rejections=true, **groups.model_outcomes(scoring, procedure.sides)
+        **totals._asdict(),
+        true_rejections=totals.rejections - totals.false_rejections,
+        **Groups.of(model).model_outcomes(scoring, procedure.sides),
     )
 
     def value(metric: Any) -> Array:
         # An undefined power must not spoil the gradients of the other metrics.
         defined = metric.divisor(outcome) != 0
-        return jnp.where(
-            defined, metric._replace(below=jnp.where(defined, metric.below, 1)).of(outcome), jnp.nan
-        )
+        safe = metric._replace(below=jnp.where(defined, metric.below, 1))
+        return jnp.where(defined, safe.of(outcome), jnp.nan)
 
     return jnp.stack([value(metric) for metric in scoring.metrics(model.sigma).values()])
 
 
+def _marginal(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    return model.marginal() or (np.zeros(1), np.zeros(1))
+
+
+def _widened(settled: Settled, **errors: float) -> Settled:
+    return settled._replace(errors=settled.errors + [errors.get(name, 0.0) for name in _NAMES])
+
+
+def _with_fdr_error(settled: Settled) -> Settled:
+    """For an FDR that comes from `reciprocal_rule`."""
+    return _widened(settled, fdr=RECIPROCAL_ERROR * abs(settled.values[_NAMES.index("fdr")]))
+
+
+def _settle_stream(
+    model: Model, procedure: AlphaInvesting, scoring: Scoring, tolerance: float
+) -> tuple[Settled, _Metrics]:
+    n = int(model.n)
+    means, _ = _marginal(model)
+    ends = wealth_range(procedure, n, np.abs(means).max() / model.sigma)
+
+    def on_grid(size: int) -> _Metrics:
+        return lambda model, rule: _metrics(Recursion(make_grid(rule, ends, size), n), model, rule, scoring)
+
+    settled = refine(
+        lambda size: on_grid(size)(model, procedure),
+        grid_sizes(procedure, ends, [size for size in GRID_SIZES if size * n <= _MOST_NODE_STEPS]),
+        lambda values: tolerance * np.abs(values) + 1e-12,
+    )
+    return _with_fdr_error(settled), on_grid(settled.size)
+
+
+def _settle_battery(model: Model, procedure: Any, scoring: Scoring) -> tuple[Settled, _Metrics]:
+    is_closed = isinstance(procedure, SingleStepRule)
+    recipe = ClosedForm() if is_closed else Chain(chain_sizes(Groups.unordered(model), procedure))
+
+    def metrics(model: Model, procedure: Procedure) -> Array:
+        return _metrics(recipe, model, procedure, scoring)
+
+    values = np.asarray(metrics(model, procedure))
+    # There is no grid to refine, so the bracket allows for rounding alone.
+    settled = Settled(values, 1e-9 * np.abs(values) + 1e-16, size=0, met=True)
+    if is_closed:
+        return _with_fdr_error(settled), metrics
+    # A step rule's risk is the sum of the squared means less what rejections save, which can cancel.
+    means, counts = _marginal(model)
+    held = model.sigma * within_reach(means / model.sigma, procedure.sides)
+    cancelled = ROUNDING * float(counts @ held**2)
+    divisor = model.sigma**2 + values[_NAMES.index("oracle_risk")]
+    return _widened(settled, risk=cancelled, inflation=cancelled / divisor), metrics
+
+
 def _settle(
     model: Model, procedure: Procedure, scoring: Scoring, tolerance: float
-) -> tuple[Settled, Callable[..., Array]]:
-    """The metrics with their errors, and the differentiable function that gave them."""
+) -> tuple[Settled, _Metrics]:
+    """The metrics with their errors, and the function that gave them."""
     require_exact_form(model, procedure)
-    n, (means, counts) = int(model.n), model.marginal() or (np.zeros(1), np.zeros(1))
     model, procedure, scoring = with_array_leaves((model, procedure, scoring))
-
-    def at(ends: Any, sizes: Any) -> Callable[..., Array]:
-        return lambda model, procedure: _metrics(model, procedure, scoring, ends, sizes)
-
     if isinstance(procedure, AlphaInvesting):
-        ends = wealth_range(procedure, n, np.abs(means).max() / model.sigma)
-        settled = refine(
-            lambda nodes: at(ends, (n, nodes))(model, procedure),
-            grid_sizes(procedure, ends, [size for size in GRID_SIZES if size * n <= 512 * LONGEST_STREAM]),
-            lambda values: tolerance * np.abs(values) + 1e-12,
-        )
-        function, cancelled = at(ends, (n, settled.size)), 0.0
-    else:
-        sizes = None if isinstance(procedure, SingleStepRule) else chain_sizes(_step_groups(model), procedure)
-        function, held = at(None, sizes), model.sigma * within_reach(means / model.sigma, procedure.sides)
-        # A step rule's risk is the sum of the squared means less what rejections save, which can cancel.
-        cancelled = 0.0 if sizes is None else 1e-11 * float(counts @ held**2)
-        values = np.asarray(function(model, procedure))
-        settled = Settled(values, 1e-9 * np.abs(values) + 1e-16, 0, True)
-    named, extra = dict(zip(_NAMES, settled.values, strict=True)), dict.fromkeys(_NAMES, 0.0)
-    extra["fdr"] = 0 if isinstance(procedure, StepUpRule | StepDownRule) else 2e-6 * abs(named["fdr"])
-    extra["risk"], extra["inflation"] = cancelled, cancelled / (model.sigma**2 + named["oracle_risk"])
-    return settled._replace(errors=settled.errors + list(extra.values())), function
+        return _settle_stream(model, procedure, scoring, tolerance)
+    return _settle_battery(model, procedure, scoring)
 
 
 def _differentiable(model: Model, procedure: Procedure, scoring: Scoring, tolerance: float) -> Array:
     """The metrics under a caller's `jax.grad`, worked out in float64 whatever precision the caller has."""
     traced, fixed = eqx.partition((model, procedure), lambda leaf: isinstance(leaf, jax.core.Tracer))
 
-    def settle(values: Any) -> tuple[Any, Settled, Callable[..., Array]]:
+    def settle(values: Any) -> tuple[Settled, _Metrics]:
         if checks.is_traced(values):
             raise InputError(
                 "exact works under one jax.grad, but not under jit or vmap: its grids depend on the values."
             )
-        values = with_array_leaves(values)
-        concrete_model, concrete_procedure = eqx.combine(values, fixed)
-        return values, *_settle(concrete_model, concrete_procedure, scoring, tolerance)
+        concrete_model, concrete_procedure = eqx.combine(with_array_leaves(values), fixed)
+        return _settle(concrete_model, concrete_procedure, scoring, tolerance)
 
     @jax.custom_jvp
     def metrics(values: Any) -> Any:
         with jax.enable_x64(True):
-            return settle(values)[1].values
+            return settle(values)[0].values
 
     @metrics.defjvp
     def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
         with jax.enable_x64(True):
-            values, settled, function = settle(primals[0])
-            slopes = jax.device_get(
-                jax.jacrev(lambda v: function(*eqx.combine(v, with_array_leaves(fixed))))(values)
-            )
+            settled, function = settle(primals[0])
+            jacobian = jax.jacrev(lambda values: function(*eqx.combine(values, with_array_leaves(fixed))))
+            slopes = jax.device_get(jacobian(with_array_leaves(primals[0])))
         pairs = zip(jax.tree.leaves(slopes), jax.tree.leaves(tangents), strict=True)
         change = sum(jnp.tensordot(slope, step, jnp.ndim(step), precision="highest") for slope, step in pairs)
         return jnp.asarray(settled.values), jnp.asarray(change)
 
     return metrics(traced)
+
+
+def _traced_result(
+    model: Model, procedures: Sequence[Procedure], scoring: Scoring, tolerance: float
+) -> Result:
+    rows = []
+    for index, procedure in enumerate(procedures):
+        values: Any = _differentiable(model, procedure, scoring, tolerance)
+        figures = zip(_NAMES, values, strict=True)
+        rows += [Row("", str(index), name, value, 0, value, value) for name, value in figures]
+    return Result(tuple(rows), "Traced figures.")
 
 
 def exact(
@@ -189,54 +203,49 @@ def exact(
 
     Under `jax.grad`, each row's `estimate` is differentiable in the model's and the procedure's numbers.
     """
-    model, procedures = require_model(model), procedure_list(procedures)
+    model = require_model(model)
+    procedures = procedure_list(procedures)
     scoring = Scoring(eta, oracle=checks.choice("oracle", oracle, ("ideal", "count")))
-    tolerance, rows, met = checks.tolerance(tolerance), [], True
+    tolerance = checks.tolerance(tolerance)
     if checks.is_traced((model, procedures)):
-        for index, procedure in enumerate(procedures):
-            values: Any = _differentiable(model, procedure, scoring, tolerance)
-            rows += [
-                Row("", str(index), name, value, 0, value, value)
-                for name, value in zip(_NAMES, values, strict=True)
-            ]
-        return Result(tuple(rows), "Traced figures.")
+        return _traced_result(model, procedures, scoring, tolerance)
     for procedure in procedures:
         require_exact_form(model, procedure)
+    rows = []
+    met = True
     with jax.enable_x64(True), progress_bar("Computing", len(procedures), progress) as report:
         for procedure in procedures:
-            settled, labels = _settle(model, procedure, scoring, tolerance)[0], (repr(model), repr(procedure))
-            rows += [
-                bracketed(*labels, *each) for each in zip(_NAMES, settled.values, settled.errors, strict=True)
-            ]
+            settled, _ = _settle(model, procedure, scoring, tolerance)
+            labels = repr(model), repr(procedure)
+            figures = zip(_NAMES, settled.values, settled.errors, strict=True)
+            rows += [bracketed(*labels, *figure) for figure in figures]
             met &= settled.met
             report(1)
     return Result(tuple(rows), f"Exact; {error_note(met)}")
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _stream_risk(model: Model, procedure: AlphaInvesting, ends: Array, n: int, nodes: int) -> Array:
-    return stream_loss(make_grid(procedure, ends, nodes), _ordered_groups(model, n), n)
+def _settle_risk(model: Model, procedure: Procedure) -> Settled:
+    if not isinstance(procedure, AlphaInvesting):
+        settled, _ = _settle(model, procedure, Scoring(), _RISK_TOLERANCE)
+        index = _NAMES.index("risk")
+        return settled._replace(values=settled.values[index], errors=settled.errors[index])
+    require_exact_form(model, procedure)
+    n = model.n
+    model, rule = with_array_leaves((model, procedure))
+    ends = wealth_range(rule, n)
+    return refine(
+        lambda size: model_loss(Recursion(make_grid(rule, ends, size), n), rule, model),
+        grid_sizes(rule, ends, [size for size in GRID_SIZES if size >= WORKING_SIZE]),
+        lambda risk: _RISK_TOLERANCE * risk,
+    )
 
 
 def exact_risks(model: Model, procedures: Sequence[Procedure]) -> Settled | None:
-    """The risk of each procedure to a relative 1e-4, or None if one has no exact form within reach."""
-
-    def settle(procedure: Procedure) -> tuple[float, float, bool]:
-        if not isinstance(procedure, AlphaInvesting):
-            settled, index = _settle(model, procedure, Scoring(), 1e-4)[0], _NAMES.index("risk")
-            return settled.values[index], settled.errors[index], settled.met
-        require_exact_form(model, procedure)
-        leaves = with_array_leaves((model, procedure))
-        ends = wealth_range(leaves[1], model.n)
-        settled = refine(
-            lambda nodes: _stream_risk(*leaves, ends, model.n, nodes),
-            grid_sizes(leaves[1], ends, GRID_SIZES[2:]),
-            lambda risk: 1e-4 * risk,
-        )
-        return float(settled.values), float(settled.errors), settled.met
-
+    """Each procedure's risk under a search's model, or None if one has no exact form within reach."""
     try:
-        values, errors, met = np.array([settle(each) for each in procedures]).T
+        risks = [_settle_risk(model, each) for each in procedures]
     except InputError:
         return None
-    return Settled(values, errors, 0, bool(met.all()))
+    values = np.array([each.values for each in risks])
+    errors = np.array([each.errors for each in risks])
+    return Settled(values, errors, size=0, met=all(each.met for each in risks))

@@ -12,6 +12,21 @@ from jaxfdr.models.base import Model
 from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.priors import IIDModel
 
+#: A mean far above any cutoff: it is always rejected, at risk 1.
+FAR = 50.0
+#: The relative error of `reciprocal_rule`.
+RECIPROCAL_ERROR = 2e-6
+
+
+class Totals(NamedTuple):
+    """The expected outcomes that depend on the decisions."""
+
+    loss: Array
+    rejections: Array
+    false_rejections: Array
+    false_share: Array
+    any_false: Array
+
 
 class Rates(NamedTuple):
     """Expectations for one test: of rejecting, of not, of rejecting a null, and the loss in each case."""
@@ -21,6 +36,10 @@ class Rates(NamedTuple):
     false: Array
     kept_loss: Array
     missed_loss: Array
+
+    @property
+    def loss(self) -> Array:
+        return self.kept_loss + self.missed_loss
 
 
 class Groups(NamedTuple):
@@ -33,18 +52,39 @@ class Groups(NamedTuple):
     @staticmethod
     def of(model: Model) -> "Groups":
         if isinstance(model, IIDModel):
-            counts, (atoms, weights) = jnp.array([model.n]), (part[None] for part in model.law())
-        elif isinstance(model, Spikes):
-            counts, atoms = jnp.array([model.count, model.n - model.count]), jnp.array([[model.height], [0]])
-            weights = jnp.ones_like(atoms)
-        else:
-            assert isinstance(model, Means)
-            counts, atoms, weights = (
-                jnp.ones(model.n),
-                jnp.asarray(model.values)[:, None],
-                jnp.ones((model.n, 1)),
-            )
-        return Groups(counts.astype(float), atoms / model.sigma, weights)
+            atoms, weights = model.law()
+            return Groups.of_prior(model.n, atoms / model.sigma, weights)
+        if isinstance(model, Spikes):
+            return Groups.of_spikes(model.n, model.count, model.height / model.sigma)
+        assert isinstance(model, Means)
+        return Groups.of_means(jnp.asarray(model.values) / model.sigma)
+
+    @staticmethod
+    def unordered(model: Model) -> "Groups":
+        """At most two groups, for a model whose fixed means are equal where they are not 0."""
+        if not isinstance(model, Means):
+            return Groups.of(model)
+        # By symmetry, each spike gets its share of the gradient of their one height.
+        count = jnp.count_nonzero(model.values)
+        height = jnp.where(model.values != 0, model.values, 0).sum() / jnp.maximum(count, 1)
+        return Groups.of_spikes(model.n, count, height / model.sigma)
+
+    @staticmethod
+    def of_prior(n: Any, atoms: Array, weights: Array) -> "Groups":
+        return Groups(jnp.array([n], float), atoms[None], weights[None])
+
+    @staticmethod
+    def of_spikes(n: Any, count: Any, height: Any) -> "Groups":
+        return Groups(jnp.array([count, n - count], float), jnp.array([[height], [0]]), jnp.ones((2, 1)))
+
+    @staticmethod
+    def of_means(means: Array) -> "Groups":
+        return Groups(jnp.ones(len(means)), means[:, None], jnp.ones((len(means), 1)))
+
+    @property
+    def energies(self) -> Array:
+        """The expected squared mean in each group, which is the loss of a test that never rejects."""
+        return (self.weights * self.atoms**2).sum(1)
 
     def rates(self, cutoffs: Array, sides: int, shrink: Any = 0) -> Rates:
         """Each field is shaped (cutoffs, groups)."""
@@ -64,11 +104,11 @@ class Groups(NamedTuple):
 
 
 def reciprocal_rule(n: Array, nodes: int) -> tuple[Array, Array]:
-    """Nodes x and weights w with Σ w exp(-x R) = 1 / R for 1 <= R <= n, to a relative 2e-6 or better.
+    """Nodes x and weights w with Σ w exp(-x R) = 1 / R for 1 <= R <= n, to within `RECIPROCAL_ERROR`.
 
-    That takes 72 nodes for n up to 1e5, and 128 up to 1e15.
-
-    It turns E[V / R] into expectations of V exp(-x R), which multiply out test by test.
+    That takes 72 nodes for n up to 1e5, and 128 up to 1e15. It turns E[V / R] into expectations of
+    V exp(-x R), which multiply out test by test.
     """
+    # The trapezoid rule in log x for ∫ exp(-x R) dx. Its two ends each leave out at most a share of 1e-8.
     logs = jnp.linspace(np.log(1e-8) - jnp.log(n), np.log(20), nodes)
     return jnp.exp(logs), jnp.exp(logs) * (logs[1] - logs[0])

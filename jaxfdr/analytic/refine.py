@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+#: What rounding can do to a long sum in float64, relative to its terms.
+ROUNDING = 1e-11
+
 
 class Settled(NamedTuple):
     """Values, a bound on the error of each, the size of their grid, and whether that sufficed."""
@@ -24,12 +27,14 @@ def refine(
     """
     history: list[np.ndarray] = []
     for size in sizes:
-        history.append(values := np.asarray(evaluate(size)))
+        values = np.asarray(evaluate(size))
+        history.append(values)
         if len(history) < 3:
             continue
         earlier, latest = np.abs(np.diff(history[-3:], axis=0))
-        errors = 2 * latest + earlier / 2 + 1e-11 * np.abs(values)
-        settled = Settled(values, errors, size, bool(not np.any(errors > allowed(values))))
+        errors = 2 * latest + earlier / 2 + ROUNDING * np.abs(values)
+        # An undefined figure is NaN, which is above no bound.
+        settled = Settled(values, errors, size, met=not np.any(errors > allowed(values)))
         if settled.met:
             break
     return settled

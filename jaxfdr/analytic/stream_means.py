@@ -18,7 +18,7 @@ def _test_terms(grid: WealthGrid) -> Callable[[Array], tuple[Array, Array]]:
     return lambda mean: lax.cond(mean == 0, lambda: null, lambda: testimator(mean, grid.cutoff, grid.sides))
 
 
-def risk_and_stakes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
+def _risk_and_stakes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
     """The risk, and what a rejection at each test and node adds to the risk of the later tests.
 
     Differentiable in the grid and in the non-zero means.
@@ -27,7 +27,8 @@ def risk_and_stakes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step_back(values: Array, mean: Array) -> tuple[Array, Array]:
-        (power, risk), (after_miss, stake) = terms(mean), grid.branches(values)
+        power, risk = terms(mean)
+        after_miss, stake = grid.branches(values)
         return risk + after_miss + power * stake, stake
 
     values, stakes = lax.scan(step_back, jnp.zeros_like(grid.cutoff), means, reverse=True)
@@ -37,19 +38,22 @@ def risk_and_stakes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
 @jax.jit
 def stream_risk(grid: WealthGrid, means: Array) -> Array:
     """The risk alone."""
-    return risk_and_stakes(grid, means)[0]
+    return _risk_and_stakes(grid, means)[0]
 
 
 @jax.jit
 def risks_after_change(grid: WealthGrid, means: Array, heights: Array) -> Array:
     """The risk if one mean alone took one of `heights`, for every test and height: shaped (n, heights)."""
     terms = _test_terms(grid)
-    total, stakes = risk_and_stakes(grid, means)
+    total, stakes = _risk_and_stakes(grid, means)
 
     def step(masses: Array, test: tuple[Array, Array]) -> tuple[Array, Any]:
-        (power, risk), stake = terms(test[0]), test[1]
+        mean, stake = test
+        power, risk = terms(mean)
         return grid.next_masses(masses, power), (masses, jnp.sum(masses * (risk + power * stake)))
 
+    # One mean changes neither the law of the wealth before its test nor the stakes after it, so the
+    # risk is linear in that test's own power and risk.
     _, (masses, present) = lax.scan(step, grid.first_masses(), (means, stakes))
     powers, risks = testimator(heights, grid.cutoff[:, None], grid.sides)
     return (total - present)[:, None] + masses @ risks + (masses * stakes) @ powers
@@ -59,7 +63,7 @@ def risks_after_change(grid: WealthGrid, means: Array, heights: Array) -> Array:
 def sweep(grid: WealthGrid, means: Array, heights: Array, prices: Array) -> Array:
     """Sets each mean in turn to the height that adds the most risk, less its price."""
     terms = _test_terms(grid)
-    _, stakes = risk_and_stakes(grid, means)
+    _, stakes = _risk_and_stakes(grid, means)
     powers, risks = testimator(heights, grid.cutoff[:, None], grid.sides)
 
     def step(masses: Array, stake: Array) -> tuple[Array, Array]:

@@ -19,8 +19,12 @@ from jaxfdr.errors import InputError
 from jaxfdr.procedures.investing import AlphaInvesting
 
 GRID_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
+#: The size for work that is not refined, such as a search's scores.
+WORKING_SIZE = 128
 _POOREST = 1e-300
-_TOP_MARGIN = 0.2
+_POOREST_CUTOFF = 37  # about the cutoff at that level
+_NEVER_REJECTED = 28  # a mean that is 9 below that cutoff
+_TOP_MARGIN = 0.2  # in log wealth
 _PROBES = 16
 _FINE_POINTS = 8192
 
@@ -73,6 +77,7 @@ def _cutoffs(procedure: AlphaInvesting, wealth: Array) -> Array:
 
 def _successors(procedure: AlphaInvesting, wealth: Array) -> tuple[Array, Array]:
     level = procedure.level(wealth)
+    # No level reaches a p-value of 2, and every level reaches 0.
     missed, rejected = (procedure.update(wealth, level, jnp.full_like(level, p)) for p in (2, 0))
     return jnp.maximum(missed, _POOREST), jnp.maximum(rejected, _POOREST)
 
@@ -99,7 +104,7 @@ def _cutoff_at(procedure: AlphaInvesting, log_wealth: Array) -> Array:
 def wealth_range(procedure: AlphaInvesting, n: int, largest_mean: float = math.inf) -> Array:
     """`reachable`, unless the level can sink below the grid while a mean is large enough to notice."""
     ends = reachable(procedure, n)
-    if largest_mean > 28 and _cutoff_at(procedure, ends[0]) >= 37:
+    if largest_mean > _NEVER_REJECTED and _cutoff_at(procedure, ends[0]) >= _POOREST_CUTOFF:
         raise InputError(
             "This rule's level can fall below 1e-300; use a smaller n, or a rule that keeps more wealth."
         )
@@ -126,6 +131,7 @@ def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:
     fine = jnp.linspace(jnp.maximum(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
     wealth = jnp.exp(fine)
     steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth))) + jnp.diff(jnp.log(wealth + procedure.omega))
+    # The even share keeps the nodes apart where neither changes.
     distance = jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
     return jnp.interp(jnp.linspace(0, distance[-1], size), distance, fine)
 

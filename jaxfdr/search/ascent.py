@@ -1,95 +1,174 @@
 """Tunes the heights (and a prior's weights) of all starts in one vectorised run of optax."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
-from jaxfdr.analytic.batteries import Sizes
 from jaxfdr.analytic.groups import Groups
-from jaxfdr.analytic.stream_means import stream_risk
-from jaxfdr.analytic.wealth_grid import WealthGrid
+from jaxfdr.analytic.recipes import Chain, Recipe, Recursion
 from jaxfdr.montecarlo import gradients
-from jaxfdr.search.judge import CAREFUL, Judge, Recipe, exact_risk
+from jaxfdr.search.judge import CAREFUL, Judge
 from jaxfdr.search.problem import LONGEST_VECTOR, Candidate
 
 STEPS = 60
 _LONGEST_SIMULATED = 5000
 _SIMULATED_TESTS = 1 << 17
+_FIRST_REPLICATE = 1 << 31  # past those that any score uses
+
+
+class _Parameters(NamedTuple):
+    """For fixed means, `heights` holds all n and `log_growth` is idle. For a prior it scales each count."""
+
+    heights: Array
+    log_growth: Array
+
+
+class _Progress(NamedTuple):
+    parameters: _Parameters
+    optimizer_state: Any
+
+
+class _Ascent:
+    """The steps of one start. Its `counts` are a prior's, or else 1 at each spike and 0 elsewhere."""
+
+    def __init__(self, judge: Judge, recipes: list[Recipe] | None, optimizer: Any) -> None:
+        self.judge = judge
+        self.problem = judge.problem
+        self.recipes = recipes
+        self.optimizer = optax.with_extra_args_support(optimizer)
+
+    def begin(self, heights: Array, counts: Array) -> _Progress:
+        parameters = _Parameters(heights, jnp.zeros(len(counts) if self.problem.is_prior else 1))
+        return _Progress(parameters, self.optimizer.init(parameters))
+
+    def inside(self, parameters: _Parameters, counts: Array) -> tuple[Array, Array]:
+        """Heights and counts. Each iterate is mapped into the set, so the gradient slides along its edge."""
+        if self.problem.is_prior:
+            return self.problem.shrunk(parameters.heights, counts * jnp.exp(parameters.log_growth))
+        return self.problem.shrunk(parameters.heights * counts, counts)
+
+    def advance(self, progress: _Progress, counts: Array, step: Array) -> _Progress:
+        def loss(parameters: _Parameters) -> Array:
+            point = self.inside(parameters, counts)
+            risks = self._simulated_risks(*point, step) if self.recipes is None else self._exact_risks(*point)
+            return -self.problem.value(risks, *point)
+
+        parameters, state = progress
+        value, slopes = jax.value_and_grad(loss)(parameters)
+        slopes = jax.tree.map(lambda slope: jnp.where(jnp.isfinite(slope), slope, 0), slopes)
+        updates, state = self.optimizer.update(
+            slopes, state, parameters, value=value, grad=slopes, value_fn=loss
+        )
+        return _Progress(optax.apply_updates(parameters, updates), state)
+
+    def _law(self, heights: Array, counts: Array) -> tuple[Array, Array]:
+        n = self.problem.n
+        return jnp.append(0, heights), jnp.append(1 - counts.sum() / n, counts / n)
+
+    def _exact_risks(self, heights: Array, counts: Array) -> list[Array]:
+        pairs = zip(self.recipes or [], self.judge.procedures, strict=True)
+        if not self.problem.is_prior:
+            return [recipe.loss_of_means(procedure, heights) for recipe, procedure in pairs]
+        groups = Groups.of_prior(self.problem.n, *self._law(heights, counts))
+        return [recipe.loss(procedure, groups) for recipe, procedure in pairs]
+
+    def _simulated_risks(self, heights: Array, counts: Array, step: Array) -> list[Array]:
+        n = self.problem.n
+        noise = self.problem.noise
+        lanes = int(np.clip(_SIMULATED_TESTS // n, 16, 1024))
+        draws = gradients.whole_batteries(
+            jnp.asarray(self.judge.key), _FIRST_REPLICATE + step * lanes, lanes, n
+        )
+        if not self.problem.is_prior:
+            return [gradients.risk_of_means(each, noise, heights, draws) for each in self.judge.procedures]
+        law = self._law(heights, counts)
+        return [gradients.risk_of_prior(each, noise, n, *law, draws) for each in self.judge.procedures]
 
 
 def _shared_recipes(judge: Judge, starts: list[Candidate]) -> list[Recipe] | None:
     """Recipes that serve every start, whatever its heights become."""
-    each = [judge.recipes(judge.problem.model(start), CAREFUL) for start in starts]
-    if any(recipes is None for recipes in each):
+    by_start = [judge.recipes(judge.problem.model(start), CAREFUL) for start in starts]
+    if any(recipes is None for recipes in by_start):
         return None
-    shared = [
-        max(options) if isinstance(options[0], Sizes) else options[0] for options in zip(*each, strict=True)
-    ]
-    return None if judge.problem.over == "means" and any(isinstance(r, Sizes) for r in shared) else shared
+    shared = []
+    for options in zip(*by_start, strict=True):
+        if not isinstance(options[0], Chain):
+            shared.append(options[0])
+        elif judge.problem.is_prior:
+            shared.append(max(options, key=lambda chain: chain.sizes))
+        else:
+            return None  # a chain needs the spikes to stay equal
+    return shared
+
+
+def _is_key(leaf: Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _as_vector(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+    """`ravel_pytree`, for an optimiser's state that may hold random keys."""
+    plain = jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+    vector, unravel = ravel_pytree(plain)
+
+    def restore(like: Array, leaf: Array) -> Array:
+        return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
+
+    return vector, lambda vector: jax.tree.map(restore, tree, unravel(vector))
+
+
+def _run(ascent: _Ascent, heights: np.ndarray, counts: np.ndarray) -> tuple[Array, Array]:
+    """The last heights and counts of each start. Between steps the progress is a vector that can be saved."""
+    # A stream skips its zero means, which it could not do side by side with other starts.
+    in_turn = not ascent.problem.is_prior and any(
+        isinstance(each, Recursion) for each in ascent.recipes or []
+    )
+
+    def begin(heights: Array, counts: Array) -> tuple[Array, Callable[[Array], _Progress]]:
+        return _as_vector(jax.vmap(ascent.begin)(heights, counts))
+
+    @jax.jit
+    def advance(step: Array, vector: Array, heights: Array, counts: Array) -> Array:
+        _, unpack = begin(heights, counts)
+
+        def advance_one(start: tuple[_Progress, Array]) -> _Progress:
+            return ascent.advance(*start, step)
+
+        starts = unpack(vector), counts
+        return _as_vector(lax.map(advance_one, starts) if in_turn else jax.vmap(advance_one)(starts))[0]
+
+    @jax.jit
+    def finish(vector: Array, heights: Array, counts: Array) -> tuple[Array, Array]:
+        _, unpack = begin(heights, counts)
+        return jax.vmap(ascent.inside)(unpack(vector).parameters, counts)
+
+    vector = jax.jit(lambda *starts: begin(*starts)[0])(heights, counts)
+    for step in range(STEPS):
+        vector = advance(step, vector, heights, counts)
+    return finish(vector, heights, counts)
 
 
 def ascend(judge: Judge, starts: list[Candidate], optimizer: Any) -> list[Candidate]:
     """The starts after gradient ascent, or none where only a long dense simulation would give a gradient."""
-    problem, recipes = judge.problem, _shared_recipes(judge, starts)
-    n, is_prior = problem.n, problem.over == "prior"
-    if n > (_LONGEST_SIMULATED if recipes is None else np.inf if is_prior else LONGEST_VECTOR):
+    problem = judge.problem
+    recipes = _shared_recipes(judge, starts)
+    if recipes is None and problem.n > _LONGEST_SIMULATED:
+        return []
+    if problem.is_prior:
+        heights = np.stack([start.heights for start in starts])
+        counts = np.stack([start.counts for start in starts])
+    elif problem.n <= LONGEST_VECTOR:
+        heights = np.stack([start.means(problem.n) for start in starts])
+        counts = (heights > 0).astype(float)
+    else:
         return []
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.03, STEPS), eps=1e-12)
-    optimizer, lanes = optax.with_extra_args_support(optimizer), int(np.clip(_SIMULATED_TESTS // n, 16, 1024))
-
-    def risk(index: int, heights: Array, counts: Array, step: Array) -> Array:
-        procedure = judge.leaves[index]
-        atoms, weights = jnp.append(0, heights), jnp.append(1 - counts.sum() / n, counts / n)
-        if recipes is None:
-            draws = gradients.whole_batteries(jnp.asarray(judge.key), (1 << 31) + step * lanes, lanes, n)
-            if is_prior:
-                return gradients.risk_of_prior(procedure, problem.noise, n, atoms, weights, draws)
-            return gradients.risk_of_means(procedure, problem.noise, heights, draws)
-        if is_prior:
-            return exact_risk(
-                procedure, recipes[index], Groups(jnp.array([float(n)]), atoms[None], weights[None]), n
-            )
-        if isinstance(grid := recipes[index], WealthGrid):
-            return stream_risk(grid, heights)
-        return exact_risk(procedure, None, Groups(jnp.ones(n), heights[:, None], jnp.ones((n, 1))), n)
-
-    def run(heights: Array, counts: Array) -> tuple[Array, Array]:
-        def inside(parameters: tuple[Array, Array]) -> tuple[Array, Array]:
-            """Every iterate is mapped into the set, so the gradient slides along its boundary."""
-            if is_prior:
-                return problem.shrunk(parameters[0], counts * jnp.exp(parameters[1]))
-            return problem.shrunk(parameters[0] * counts, counts)
-
-        def advance(step: Array, carry: Any) -> Any:
-            def loss(parameters: tuple[Array, Array]) -> Array:
-                point = inside(parameters)
-                return -problem.value([risk(k, *point, step) for k in range(len(judge.leaves))], *point)
-
-            parameters, state = carry
-            value, slopes = jax.value_and_grad(loss)(parameters)
-            slopes = jax.tree.map(lambda slope: jnp.where(jnp.isfinite(slope), slope, 0), slopes)
-            updates, state = optimizer.update(
-                slopes, state, parameters, value=value, grad=slopes, value_fn=loss
-            )
-            return optax.apply_updates(parameters, updates), state
-
-        first = heights, jnp.zeros(len(counts) if is_prior else 1)
-        return inside(lax.fori_loop(0, STEPS, advance, (first, optimizer.init(first)))[0])
-
-    heights = np.stack([start.heights if is_prior else start.means(n) for start in starts])
-    counts = np.stack([start.counts for start in starts]) if is_prior else (heights > 0).astype(float)
-    # A stream skips its zero means, which it could not do side by side with other starts.
-    skips = not is_prior and any(isinstance(recipe, WealthGrid) for recipe in recipes or [])
-    batched = (lambda *both: lax.map(lambda each: run(*each), both)) if skips else jax.vmap(run)
-    ends = zip(
-        *judge.recall("ascent", heights, counts, compute=lambda: jax.jit(batched)(heights, counts)),
-        strict=True,
-    )
-    found = [
-        Candidate(h, c, None) if is_prior else Candidate.of_means(h) for h, c in ends if np.isfinite(h @ c)
-    ]
-    return [problem.feasible(each) for each in found]
+    ascent = _Ascent(judge, recipes, optimizer)
+    heights, counts = judge.recall("ascent", heights, counts, compute=lambda: _run(ascent, heights, counts))
+    ends = [Candidate(*end, None) for end in zip(heights, counts, strict=True) if np.isfinite(np.dot(*end))]
+    return [problem.feasible(end if problem.is_prior else Candidate.of_means(end.heights)) for end in ends]

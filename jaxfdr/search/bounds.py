@@ -1,40 +1,49 @@
 """Upper bounds on a worst case, where the procedure's form gives one."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxfdr.analytic.adversary import Adversary, fixed_test
+from jaxfdr.analytic.adversary import Adversary, Extreme, fixed_test
 from jaxfdr.analytic.refine import Settled
 from jaxfdr.errors import InputError
 from jaxfdr.gaussian import testimator
-from jaxfdr.models.noise import Independent
 from jaxfdr.models.sets import Box
 from jaxfdr.procedures.selectors import SingleStepRule
 from jaxfdr.search.duality import priced
-from jaxfdr.search.problem import Problem
+from jaxfdr.search.problem import Problem, oracle_risks
 from jaxfdr.spec import with_array_leaves
 
-_GRID_MARGIN = 1e-5
+ADAPTIVE_TOLERANCE = 1e-3
+_PAST_CUTOFF = 10  # where a risk has reached its limit
+_GRID_MARGIN = 1e-5  # for a peak between two heights
 
 
-def adaptive_value(problem: Problem, tolerance: float) -> tuple[Adversary, Settled, tuple[float, float]]:
+class AdaptiveValue(NamedTuple):
     """The worst case over all mean processes, and the direction of the feasible set that it lies in."""
+
+    adversary: Adversary
+    settled: Settled
+    direction: tuple[float, float]
+
+
+def adaptive_value(problem: Problem) -> AdaptiveValue:
     adversary = Adversary(problem.procedure, problem.n, problem.versus)
     if problem.objective == "risk":
-        return adversary, adversary.support((0, 1), lambda v: [tolerance * v[0], np.inf, np.inf]), (0.0, 1.0)
-    settled = adversary.largest_ratio(tolerance)
-    return adversary, settled, (-float(settled.values[0]), 1.0)
+        settled = adversary.support((0, 1), lambda found: Extreme(ADAPTIVE_TOLERANCE * found.value))
+        return AdaptiveValue(adversary, settled, (0.0, 1.0))
+    settled = adversary.largest_ratio(ADAPTIVE_TOLERANCE)
+    return AdaptiveValue(adversary, settled, (-float(settled.values[0]), 1.0))
 
 
 def upper_bound(problem: Problem) -> float | None:
     """A value that no fixed means and no prior in the set can exceed, or None."""
-    if type(problem.noise) is not Independent or problem.engine != "auto":
+    if not problem.allows_exact:
         return None
     if all(isinstance(each, SingleStepRule) for each in problem.procedures):
         return _best_prior_value(problem)
     try:
-        settled = adaptive_value(problem, 1e-3)[1]
+        settled = adaptive_value(problem).settled
     except InputError:
         return None
     return float(settled.values[0] + settled.errors[0])
@@ -42,21 +51,25 @@ def upper_bound(problem: Problem) -> float | None:
 
 def _best_prior_value(problem: Problem) -> float:
     """A single-step risk is linear in the prior, and fixed means are a prior too. Duality bounds both."""
-    n, within = problem.n, problem.within
-    tests = [(*fixed_test(with_array_leaves(each), np.float64(n)), each.sides) for each in problem.procedures]
-    top = max(float(cutoff) for cutoff, *_ in tests) + 10
-    top = min(top, within.bound) if isinstance(within, Box) else top
+    n = problem.n
+    within = problem.within
+    tests = [fixed_test(with_array_leaves(each), np.float64(n)) for each in problem.procedures]
+    top = max(float(test.cutoff) for test in tests) + _PAST_CUTOFF
+    if isinstance(within, Box):
+        top = min(top, within.bound)
+    # A ball's cost is steep near 0, and the oracle's risk has a kink at 1.
     heights = np.concatenate(
         [np.linspace(0, top, 20_000), np.geomspace(1e-12 * top, top, 4000), [min(1, top)]]
     )
-    risks: list[Any] = [
-        np.asarray(testimator(heights, cutoff, sides, shrink)[1]) for cutoff, shrink, sides in tests
+    risks = [
+        np.asarray(testimator(heights, test.cutoff, procedure.sides, test.shrinkage)[1])
+        for test, procedure in zip(tests, problem.procedures, strict=True)
     ]
-    rival = risks[1] if problem.versus is not None else np.minimum(heights**2, 1)
-    above, below = (
-        (n * risks[0], np.ones(1)) if problem.objective == "risk" else (1 + n * risks[0], 1 + n * rival)
-    )
-    excess = (
-        within.cost(heights) - within.budget(n) if np.isfinite(within.budget(n)) else np.zeros_like(heights)
-    )
+    if problem.objective == "risk":
+        above, below = n * risks[0], np.ones(1)
+    else:
+        rival = oracle_risks(heights) if problem.versus is None else risks[1]
+        above, below = 1 + n * risks[0], 1 + n * rival
+    budget = within.budget(n)
+    excess = within.cost(heights) - budget if np.isfinite(budget) else np.zeros_like(heights)
     return float(priced(above, below, excess).max() * (1 + _GRID_MARGIN))

@@ -8,6 +8,7 @@ def priced(above: np.ndarray, below: np.ndarray, excess: np.ndarray) -> np.ndarr
 
     No prior with E excess <= 0 has E above / E below past that largest value, whatever the price.
     """
+    # Bisection in the log price: it is too low while the largest value overspends.
     low, high = -80.0, 80.0
     for _ in range(60):
         middle = (low + high) / 2

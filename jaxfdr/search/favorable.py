@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from jaxfdr.search import minimax
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_SHOWN_ATOMS = 6
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -56,13 +58,58 @@ class LeastFavorable(Result):
     def __repr__(self) -> str:
         pairs = [(atom, weight) for atom, weight in zip(self.atoms, self.weights, strict=True) if atom >= 0]
         listed = [
-            f"{weight:.4g} at {'±' * bool(atom)}{atom:.4f}" + " each" * bool(atom)
-            for atom, weight in pairs[:6]
+            f"{weight:.4g} at ±{atom:.4f} each" if atom else f"{weight:.4g} at {atom:.4f}"
+            for atom, weight in pairs[:_SHOWN_ATOMS]
         ]
-        lines = [super().__repr__(), "", "Prior: " + ", ".join(listed) + ", ..." * (len(pairs) > 6)]
-        return "\n".join(
-            lines + [f"Sparse limit: {self.asymptotic_prior}"] * (self.asymptotic_prior is not None)
+        if len(pairs) > _SHOWN_ATOMS:
+            listed.append("...")
+        lines = [super().__repr__(), "", "Prior: " + ", ".join(listed)]
+        if self.asymptotic_prior is not None:
+            lines.append(f"Sparse limit: {self.asymptotic_prior}")
+        return "\n".join(lines)
+
+
+class _Moment(NamedTuple):
+    """The bound E|mean|^power <= budget. At power 0 it bounds the share of non-zero means."""
+
+    power: float
+    budget: float
+
+    def cost(self, means: np.ndarray) -> np.ndarray:
+        return (means**self.power if self.power else means > 0) / self.budget
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.budget < 1 and self.power < 2
+
+
+def _reach(budget: float) -> float:
+    """How far the atoms must go. The sparser the prior, the faster its weights fall."""
+    return min(60.0, 26 + 24 / math.sqrt(-math.log(budget)))
+
+
+def _solve(within: Any, share: float | None, n: int) -> tuple[minimax.Saddle, _Moment | None]:
+    """The saddle point for one mean, and the bound that the set puts on a moment, if it does."""
+    if share is not None or isinstance(within, L0Ball):
+        moment = _Moment(
+            0.0, checks.real("share", share if within is None else within.budget(n), "[1e-15, 1)")
         )
+        return minimax.solve(_reach(moment.budget), moment.cost, bounded=False), moment
+    if isinstance(within, LpBall):
+        power = checks.real("p", within.p, "(0, 4]")
+        eta = checks.real("eta", within.eta, "(0, 5]")
+        # From p = 2 on, the budget goes furthest when every mean gets a little.
+        scale = min(1, checks.real("eta", eta, "[1e-4, 5]")) if power >= 2 else 1
+        moment = _Moment(power, checks.real("eta^p", eta**power, "[1e-15, inf)"))
+        return minimax.solve(_reach(min(moment.budget, 0.9)), moment.cost, bounded=False, scale=scale), moment
+    box = checks.instance("within", within, Box, "a Box, an L0Ball or an LpBall")
+    return minimax.solve(checks.real("bound", box.bound, "[0.001, 40]"), np.zeros_like, bounded=True), None
+
+
+def _both_signs(saddle: minimax.Saddle, n: int) -> Prior:
+    # Subtracting from 0 leaves no negative zero.
+    atoms, index = np.unique(np.append(saddle.atoms, 0 - saddle.atoms), return_inverse=True)
+    return Prior(n, atoms, np.bincount(index, np.tile(saddle.weights / 2, 2)).clip(max=1))
 
 
 def least_favorable(
@@ -78,46 +125,18 @@ def least_favorable(
         raise InputError("Give either a set or a share of non-zero means.")
     if isinstance(within, L0Ball) and within.count >= size:
         raise InputError(f"L0Ball's count ({within.count}) needs a larger n than {size}; give n, or a share.")
-    if share is not None or isinstance(within, L0Ball):
-        power, budget = (
-            0.0,
-            checks.real("share", share if within is None else within.budget(size), "[1e-15, 1)"),
-        )
-        saddle = minimax.solve(_reach(budget), False, lambda means: (means > 0) / budget)
-    elif isinstance(within, LpBall):
-        power, eta = checks.real("p", within.p, "(0, 4]"), checks.real("eta", within.eta, "(0, 5]")
-        # From p = 2 on, the budget goes furthest when every mean gets a little.
-        scale = min(1, checks.real("eta", eta, "[1e-4, 5]")) if power >= 2 else 1
-        budget = checks.real("eta^p", eta**power, "[1e-15, inf)")
-        saddle = minimax.solve(_reach(min(budget, 0.9)), False, lambda means: means**power / budget, scale)
-    else:
-        box = checks.instance("within", within, Box, "a Box, an L0Ball or an LpBall")
-        power, budget = 0.0, 1.0
-        saddle = minimax.solve(checks.real("bound", box.bound, "[0.001, 40]"), True, np.zeros_like)
-
-    labels = repr(within) if within is not None else f"A share {share:g} of non-zero means", "minimax"
-    rows = [
-        Row(
-            *labels,
-            "risk",
-            size * saddle.lower,
-            0.0,
-            size * saddle.lower,
-            size * max(saddle.upper, saddle.lower),
-        )
-    ]
+    saddle, moment = _solve(within, share, size)
+    label = repr(within) if within is not None else f"A share {share:g} of non-zero means"
+    low = size * saddle.lower
+    high = size * max(saddle.upper, saddle.lower)
+    rows = [Row(label, "minimax", "risk", low, 0.0, low, high)]
     limit = None
-    if budget < 1 and power < 2:
+    if moment is not None and moment.is_sparse:
+        # In the sparse limit the budget all goes on spikes that are just too low to be found.
+        power, budget = moment
         height = math.sqrt(-2 * math.log(budget))
         limit = TwoPoint(size, min(1, budget / height**power), height)
-        rows.append(bracketed(*labels, "asymptotic_risk", size * budget * height ** (2 - power), 0))
-    atoms, index = np.unique(np.append(saddle.atoms, 0 - saddle.atoms), return_inverse=True)
-    prior = Prior(size, atoms, np.bincount(index, np.tile(saddle.weights / 2, 2)).clip(max=1))
+        rows.append(bracketed(label, "minimax", "asymptotic_risk", size * budget * height ** (2 - power), 0))
     note = f"n = {size:,}; low is the prior's Bayes risk, and high the estimator's bound."
-    note += f" The gap is {rows[0].high - rows[0].low:.2g}."
-    return LeastFavorable(tuple(rows), note, prior, saddle.estimator, limit)
-
-
-def _reach(budget: float) -> float:
-    """How far the atoms must go. The sparser the prior, the faster its weights fall."""
-    return min(60.0, 26 + 24 / math.sqrt(-math.log(budget)))
+    note += f" The gap is {high - low:.2g}."
+    return LeastFavorable(tuple(rows), note, _both_signs(saddle, size), saddle.estimator, limit)

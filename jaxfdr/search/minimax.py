@@ -11,8 +11,14 @@ import numpy as np
 
 from jaxfdr.search.duality import priced
 
-_STEP = 0.1
-_REACH = 9
+_STEP = 0.1  # between atoms
+_Y_STEP = _STEP / 2
+_REACH = 9  # how far an observation can be from its mean
+_MOST_NEWTON_STEPS = 400
+# The relative gap that the barrier leaves: where the weights first serve, and where they are final.
+_USABLE_GAP, _LAST_GAP = 1e-2, 1e-9
+
+_Function = Callable[[np.ndarray], np.ndarray]
 
 
 class Saddle(NamedTuple):
@@ -22,70 +28,94 @@ class Saddle(NamedTuple):
     weights: np.ndarray
     lower: float
     upper: float
-    estimator: Callable[[np.ndarray], np.ndarray]
+    estimator: _Function
+
+
+class _Prior(NamedTuple):
+    """Symmetric: each atom's weight is shared with its negative."""
+
+    atoms: np.ndarray
+    weights: np.ndarray
+
+
+class _Kernel(NamedTuple):
+    """For each mean and y >= 0: the chance of ±y, and the mean times the chance of y less that of -y."""
+
+    means: np.ndarray
+    density: np.ndarray
+    moment: np.ndarray
+
+    def risks(self, estimates: np.ndarray) -> np.ndarray:
+        """At each mean, the risk of the odd estimator with these values at y."""
+        return self.means**2 - 2 * (self.moment @ estimates) + self.density @ estimates**2
 
 
 class _Observations:
     """A trapezoid rule in y >= 0, which is exact to rounding for integrands as smooth as these."""
 
     def __init__(self, largest: float) -> None:
-        self.y = np.arange(_STEP / 4, largest + _REACH, _STEP / 2)
+        self.y = np.arange(_Y_STEP / 2, largest + _REACH, _Y_STEP)
 
-    def sides(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The probability of each y and of each -y, shaped (means, y)."""
-        plus, minus = (np.exp(-((self.y - sign * means[:, None]) ** 2) / 2) for sign in (1, -1))
-        scale = _STEP / 2 / np.sqrt(2 * np.pi)
-        return plus * scale, minus * scale
+    def kernel(self, means: np.ndarray) -> _Kernel:
+        scale = _Y_STEP / np.sqrt(2 * np.pi)
+        plus, minus = (np.exp(-((self.y - sign * means[:, None]) ** 2) / 2) * scale for sign in (1, -1))
+        return _Kernel(means, plus + minus, means[:, None] * (plus - minus))
 
-    def risk_function(self, means: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Maps an odd estimator's values at `y` to its risk at each of `means`."""
-        plus, minus = self.sides(means)
-        density, moment = plus + minus, means[:, None] * (plus - minus)
-        return lambda estimates: means**2 - 2 * moment @ estimates + density @ estimates**2
-
-    def bayes_risk(self, atoms: np.ndarray, weights: np.ndarray) -> float:
-        return float(weights @ self.risk_function(atoms)(posterior_mean(atoms, weights, self.y)))
+    def bayes_risk(self, prior: _Prior) -> float:
+        return float(prior.weights @ self.kernel(prior.atoms).risks(_posterior_mean(prior, self.y)))
 
 
-def posterior_mean(atoms: np.ndarray, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The Bayes estimate under the symmetric prior."""
+def _posterior_mean(prior: _Prior, y: np.ndarray) -> np.ndarray:
+    atoms, weights = prior
     size = np.abs(y)[..., None]
     logs = np.log(weights) + atoms * size - atoms**2 / 2
-    near, mirror = np.exp(logs - logs.max(-1, keepdims=True)), np.exp(-2 * atoms * size)
+    near = np.exp(logs - logs.max(-1, keepdims=True))
+    mirror = np.exp(-2 * atoms * size)  # the odds of an atom's negative
     return np.sign(y) * (near * (1 - mirror) @ atoms) / (near * (1 + mirror)).sum(-1)
 
 
-def _barrier_path(observations: _Observations, atoms: np.ndarray, costs: np.ndarray) -> Iterator[np.ndarray]:
-    """The best weights whose mean cost is at most 1, as the barrier weakens."""
-    plus, minus = observations.sides(atoms)
-    density, moment = plus + minus, atoms[:, None] * (plus - minus)
+def _newton_step(
+    kernel: _Kernel, constraints: np.ndarray, point: np.ndarray, barrier: float
+) -> tuple[np.ndarray, float]:
+    """The relative change of each variable that keeps `constraints @ point`, and the Bayes risk before it.
+
+    It maximises Bayes risk / barrier + Σ log(point). The slope of the Bayes risk in a weight is the Bayes
+    rule's risk at that atom, and its curvature is -2 root rootᵀ.
+    """
+    weights = point[:-1]
+    marginal = weights @ kernel.density + 1e-300
+    estimates = weights @ kernel.moment / marginal
+    risks = kernel.risks(estimates)
+    root = weights[:, None] * (kernel.moment - estimates * kernel.density) / np.sqrt(marginal)
+    curvature = np.pad(2 * root @ root.T, (0, 1)) / barrier + np.eye(len(point))
+    slope = point * np.append(risks - weights @ risks, 0) / barrier + 1
+    scaled = constraints * point
+    solved = np.linalg.solve(curvature, np.column_stack([slope, scaled.T]))
+    prices = np.linalg.solve(scaled @ solved[:, 1:], scaled @ solved[:, 0])
+    return solved[:, 0] - solved[:, 1:] @ prices, weights @ risks
+
+
+def _barrier_path(observations: _Observations, atoms: np.ndarray, costs: np.ndarray) -> Iterator[_Prior]:
+    """The best prior whose mean cost is at most 1, as the barrier weakens."""
+    kernel = observations.kernel(atoms)
     # The last variable is the part of the budget that is left.
     constraints = np.array([np.append(np.ones_like(costs), 0), np.append(costs, 1)])
     spread = 0.5 / len(atoms) / np.maximum(costs, 1)
     spread[0] += 1 - spread.sum()
     point = np.append(spread, 1 - spread @ costs)
-    barrier = observations.bayes_risk(atoms, spread) / len(atoms)
-    for _ in range(400):
-        weights = point[:-1]
-        marginal = weights @ density + 1e-300
-        estimates = weights @ moment / marginal
-        risks = atoms**2 - 2 * moment @ estimates + density @ estimates**2
-        # Newton's step, in relative changes of the variables.
-        root = weights[:, None] * (moment - estimates * density) / np.sqrt(marginal)
-        curvature = np.pad(2 * root @ root.T, (0, 1)) / barrier + np.eye(len(point))
-        slope, scaled = point * np.append(risks - weights @ risks, 0) / barrier + 1, constraints * point
-        solved = np.linalg.solve(curvature, np.column_stack([slope, scaled.T]))
-        prices = np.linalg.solve(scaled @ solved[:, 1:], scaled @ solved[:, 0])
-        change = solved[:, 0] - solved[:, 1:] @ prices
+    barrier = observations.bayes_risk(_Prior(atoms, spread)) / len(atoms)
+    for _ in range(_MOST_NEWTON_STEPS):
+        change, risk = _newton_step(kernel, constraints, point, barrier)
+        # Damped, so that no variable falls by over 90% or gains over ten times itself.
         point = point * (1 + change * min(1, 0.9 / max(-change.min(), 1e-9), 10 / np.abs(change).max()))
-        gap = barrier * len(atoms) / (weights @ risks)
-        if np.abs(change).max() < (0.5 if gap > 1e-2 else 1e-3):
-            if gap < 1e-2:
-                yield point[:-1] / point[:-1].sum()
-            if gap < 1e-9:
-                return
+        gap = barrier * len(atoms) / risk
+        if np.abs(change).max() < (0.5 if gap > _USABLE_GAP else 1e-3):
+            if gap < _LAST_GAP:
+                break
+            if gap < _USABLE_GAP:
+                yield _Prior(atoms, point[:-1] / point[:-1].sum())
             barrier /= 8
-    yield point[:-1] / point[:-1].sum()
+    yield _Prior(atoms, point[:-1] / point[:-1].sum())
 
 
 def _peaks(values: np.ndarray) -> np.ndarray:
@@ -93,71 +123,76 @@ def _peaks(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero((values >= padded[:-2]) & (values > padded[2:]))
 
 
-def _estimator(atoms: np.ndarray, weights: np.ndarray, bounded: bool) -> Callable[[np.ndarray], np.ndarray]:
+def _estimator(prior: _Prior, bounded: bool) -> _Function:
     def estimate(y: np.ndarray) -> np.ndarray:
         # Past its last atom a Bayes rule has unbounded risk, so far out it gives way to y itself.
         y = np.asarray(y, float)
-        trust = 1 if bounded else np.clip(6 * (1 - np.abs(y) / atoms[-1]) - 1, 0, 1)
-        return trust * posterior_mean(atoms, weights, y) + (1 - trust) * y
+        trust = 1 if bounded else np.clip(6 * (1 - np.abs(y) / prior.atoms[-1]) - 1, 0, 1)
+        return trust * _posterior_mean(prior, y) + (1 - trust) * y
 
     return estimate
 
 
-def solve(
-    largest: float, bounded: bool, cost: Callable[[np.ndarray], np.ndarray], scale: float = 1
-) -> Saddle:
+def _grids(largest: float, reach: float, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """The first atoms, and the finer means at which an estimator's risk is checked."""
+    coarse = np.linspace(0, largest, max(21, int(largest / (_STEP if largest < 20 else 2 * _STEP))))
+    fine = np.linspace(0, reach, max(4000, int(100 * reach)))
+    if scale < 1:
+        coarse = np.union1d(coarse, scale * np.linspace(0, 5, 26))
+        fine = np.concatenate([[0], np.geomspace(scale / 100, 1, 2000), fine[fine > 1.005]])
+    return coarse, fine
+
+
+def solve(largest: float, cost: _Function, *, bounded: bool, scale: float = 1) -> Saddle:
     """For priors on [-largest, largest] with mean `cost` at most 1.
 
     Unless `bounded`, the upper bound holds for priors of any support. A `scale` below 1 says that the
     prior may lie as near as that to 0.
     """
     reach = largest if bounded else largest + _REACH
-    observations, fine = _Observations(reach), np.linspace(0, reach, max(4000, int(100 * reach)))
-    coarse = atoms = np.linspace(0, largest, max(21, int(largest / (_STEP if largest < 20 else 2 * _STEP))))
-    if scale < 1:
-        fine = np.concatenate([[0], np.geomspace(scale / 100, 1, 2000), fine[fine > 1.005]])
-        coarse = atoms = np.union1d(coarse, scale * np.linspace(0, 5, 26))
-    risks_at_fine, bounds = observations.risk_function(fine), []
+    observations = _Observations(reach)
+    coarse, fine = _grids(largest, reach, scale)
+    at_fine = observations.kernel(fine)
+    excess = cost(fine) - 1
+    atoms = coarse
+    bounds = []
+    # The best atoms lie where the priced risk peaks, so each round adds closer atoms there for the next.
     for width in (0.02, 0.005, 0.002, 0) if bounded else (0.04, 0):
         # A strong barrier gives the safer estimator, and a weak one the better prior.
-        for weights in _barrier_path(observations, atoms, cost(atoms)):
-            estimator = _estimator(atoms, weights, bounded)
-            risks, excess = risks_at_fine(estimator(observations.y)), cost(fine) - 1
+        for prior in _barrier_path(observations, atoms, cost(atoms)):
+            estimator = _estimator(prior, bounded)
+            risks = at_fine.risks(estimator(observations.y))
             net = priced(risks, np.ones(1), excess)
             # A smooth peak between two points is higher by at most an eighth of its second difference.
             hidden = np.pad(np.abs(np.diff(net[1:], 2)) / 8, (2, 1))
             bounds.append((float(priced(risks + hidden, np.ones(1), excess).max()), estimator))
-        prior, peaks = (atoms, weights), fine[_peaks(net)]
+        peaks = fine[_peaks(net)]
         close = (peaks[:, None] + scale * np.linspace(-width, width, 9 if len(peaks) < 16 else 3)).ravel()
         atoms = np.union1d(coarse, close[(close > 0) & (close < largest)].round(9))
-    atoms, weights = _tidied(observations, *prior, peaks, cost)
-    return Saddle(atoms, weights, observations.bayes_risk(atoms, weights), *min(bounds, key=lambda b: b[0]))
+    prior = _tidied(observations, prior, peaks, cost)
+    upper, estimator = min(bounds, key=lambda bound: bound[0])
+    return Saddle(*prior, observations.bayes_risk(prior), upper, estimator)
 
 
-def _tidied(
-    observations: _Observations,
-    atoms: np.ndarray,
-    weights: np.ndarray,
-    peaks: np.ndarray,
-    cost: Callable[..., np.ndarray],
-) -> tuple[np.ndarray, np.ndarray]:
+def _within_budget(atoms: np.ndarray, weights: np.ndarray, cost: _Function) -> _Prior:
+    """Weight that the budget cannot pay for goes to the atom at 0."""
+    weights = weights / weights.sum() / max(1, weights @ cost(atoms) / weights.sum())
+    if weights.sum() < 1 - 1e-15 and atoms[0] == 0:
+        weights[0] += 1 - weights.sum()
+    return _Prior(atoms, weights)
+
+
+def _tidied(observations: _Observations, prior: _Prior, peaks: np.ndarray, cost: _Function) -> _Prior:
     """Drops the barrier's dust, and merges the grid's atoms around each peak if that costs no risk."""
-
-    def within_budget(atoms: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = weights / weights.sum() / max(1, weights @ cost(atoms) / weights.sum())
-        if weights.sum() < 1 - 1e-15 and atoms[0] == 0:
-            weights[0] += 1 - weights.sum()
-        return atoms, weights
-
-    kept = weights > 1e-7 * weights[1:].max()
-    plain = within_budget(atoms[kept], weights[kept])
-    cluster = np.unique(
-        np.where(plain[0] > 0, np.abs(plain[0][:, None] - peaks).argmin(1), 0), return_inverse=True
-    )[1]
-    masses = np.bincount(cluster, plain[1])
-    centres = (np.bincount(cluster, plain[0] * plain[1]) / masses).round(9).clip(max=atoms[-1])
-    large = masses > 1e-6 * masses[centres > 0].max(initial=0)
-    merged = within_budget(np.where(centres < 0.02 * min(1, atoms[-1]), 0, centres)[large], masses[large])
-    return (
-        merged if observations.bayes_risk(*merged) > (1 - 2e-6) * observations.bayes_risk(*plain) else plain
-    )
+    largest = prior.atoms[-1]
+    kept = prior.weights > 1e-7 * prior.weights[1:].max()
+    plain = _within_budget(prior.atoms[kept], prior.weights[kept], cost)
+    nearest_peak = np.where(plain.atoms > 0, np.abs(plain.atoms[:, None] - peaks).argmin(1), 0)
+    _, cluster = np.unique(nearest_peak, return_inverse=True)
+    masses = np.bincount(cluster, plain.weights)
+    centres = (np.bincount(cluster, plain.atoms * plain.weights) / masses).round(9).clip(max=largest)
+    heavy = masses > 1e-6 * masses[centres > 0].max(initial=0)
+    centres = np.where(centres < 0.02 * min(1, largest), 0, centres)
+    merged = _within_budget(centres[heavy], masses[heavy], cost)
+    costs_nothing = observations.bayes_risk(merged) > (1 - 2e-6) * observations.bayes_risk(plain)
+    return merged if costs_nothing else plain

@@ -12,6 +12,8 @@ from jaxfdr.search.problem import ATOMS, LONGEST_VECTOR, Candidate, Problem
 
 # The first and last spike of each starting pattern, as shares of the room that is left.
 _SPANS = ((0.0, 0.0), (1.0, 1.0), (0.0, 1.0), (0.35, 0.95))
+# Outside a ball, resized spikes change height as they would in one of this p: a little.
+_FREE_POWER = 8
 
 
 def highest_start(problem: Problem) -> float:
@@ -21,18 +23,28 @@ def highest_start(problem: Problem) -> float:
 
 def starts(problem: Problem) -> list[list[Candidate]]:
     """Equal spikes or two-point priors, as one list of heights and placements for each count."""
-    n, is_prior = problem.n, problem.over == "prior"
-    most = problem.most_spikes if is_prior else min(problem.most_spikes, LONGEST_VECTOR)
-    ladder = np.geomspace(0.3 if is_prior else 1, most, min(24, 4 + 2 * int(math.log(most))))
-    heights, rows = np.linspace(0, highest_start(problem), 10)[1:], []
-    for count in ladder if is_prior else np.unique(ladder.round().astype(int)):
-        if is_prior:
-            rows.append([Candidate(np.full(ATOMS, h), count * np.eye(ATOMS)[0], None) for h in heights])
-            continue
-        spans = _SPANS[:1] if problem.orderless else _SPANS
-        places = [np.arange(count) + (np.linspace(*span, count) * (n - count)).astype(int) for span in spans]
-        rows.append([Candidate(np.full(count, h), np.ones(count), at) for h in heights for at in places])
+    heights = np.linspace(0, highest_start(problem), 10)[1:]
+    if problem.is_prior:
+        rows = [_two_point_priors(count, heights) for count in _ladder(0.3, problem.most_spikes)]
+    else:
+        counts = _ladder(1, min(problem.most_spikes, LONGEST_VECTOR)).round().astype(int)
+        rows = [_equal_spikes(problem, count, heights) for count in np.unique(counts)]
     return [[problem.feasible(each) for each in row] for row in rows]
+
+
+def _ladder(least: float, most: int) -> np.ndarray:
+    return np.geomspace(least, most, min(24, 4 + 2 * int(math.log(most))))
+
+
+def _two_point_priors(count: float, heights: np.ndarray) -> list[Candidate]:
+    return [Candidate(np.full(ATOMS, height), count * np.eye(ATOMS)[0], None) for height in heights]
+
+
+def _equal_spikes(problem: Problem, count: int, heights: np.ndarray) -> list[Candidate]:
+    spans = _SPANS[:1] if problem.orderless else _SPANS
+    room = problem.n - count
+    places = [np.arange(count) + (np.linspace(*span, count) * room).astype(int) for span in spans]
+    return [Candidate(np.full(count, height), np.ones(count), at) for height in heights for at in places]
 
 
 def neighbours(
@@ -44,9 +56,8 @@ def neighbours(
     for resized in _resized(problem, current, step):
         yield resized
         # Fewer spikes can be taller within a ball, and more of them may do better lower.
-        taller = (current.counts.sum() / max(resized.counts.sum(), 1e-9)) ** (
-            1 / getattr(problem.within, "p", 8)
-        )
+        thinning = current.counts.sum() / max(resized.counts.sum(), 1e-9)
+        taller = thinning ** (1 / getattr(problem.within, "p", _FREE_POWER))
         yield resized._replace(heights=resized.heights * min(taller, 2))
     if current.positions is None:
         yield from _other_atoms(problem, current, step, rng)
@@ -61,7 +72,8 @@ def _resized(problem: Problem, current: Candidate, step: float) -> Iterator[Cand
             yield current._replace(counts=counts * factor)
         elif old := len(positions):
             new = max(round(old * factor), old + 1) if factor > 1 else min(round(old * factor), old - 1)
-            ranks, places = np.linspace(0, old - 1, new), np.arange(new)
+            ranks = np.linspace(0, old - 1, new)
+            places = np.arange(new)
             if not problem.orderless and new <= problem.n:
                 # The gaps keep their pattern, so that the others make room for a new spike.
                 room = np.interp(ranks, np.arange(old), positions - np.arange(old))
@@ -72,27 +84,29 @@ def _resized(problem: Problem, current: Candidate, step: float) -> Iterator[Cand
 def _other_atoms(
     problem: Problem, current: Candidate, step: float, rng: np.random.Generator
 ) -> Iterator[Candidate]:
+    """Drops the lightest atom, or puts it at a random height."""
     heights, counts, _ = current
     lightest = np.arange(ATOMS) == counts.argmin()
     if counts.min() > 0:
         yield current._replace(counts=np.where(lightest, 0, counts))
+    regrown = np.where(lightest, step * counts.sum(), counts)
     for height in rng.uniform(0, highest_start(problem), 2):
-        yield Candidate(
-            np.where(lightest, height, heights), np.where(lightest, step * counts.sum(), counts), None
-        )
+        yield Candidate(np.where(lightest, height, heights), regrown, None)
 
 
 def _other_positions(
     problem: Problem, current: Candidate, step: float, rng: np.random.Generator
 ) -> Iterator[Candidate]:
+    """Shifts the late spikes, the early ones or a random one; drops that one, or copies it elsewhere."""
     heights, counts, positions = current
     assert positions is not None
-    count, chosen = len(positions), np.arange(len(positions)) == rng.integers(len(positions))
-    lateness, distance = (np.arange(count) + 0.5) / count, max(1, step * problem.n / 2)
+    count = len(positions)
+    chosen = np.arange(count) == rng.integers(count)
+    lateness = (np.arange(count) + 0.5) / count
+    distance = max(1, step * problem.n / 2)
     for pull in (lateness, 1 - lateness, chosen / math.sqrt(count)):
         for sign in (1, -1):
             yield current._replace(positions=positions + (sign * distance * pull).round().astype(int))
     yield Candidate(heights[~chosen], counts[~chosen], positions[~chosen])
-    yield Candidate(
-        np.append(heights, heights[chosen]), np.ones(count + 1), np.append(positions, rng.integers(problem.n))
-    )
+    elsewhere = rng.integers(problem.n)
+    yield Candidate(np.append(heights, heights[chosen]), np.ones(count + 1), np.append(positions, elsewhere))

@@ -15,8 +15,14 @@ from jaxfdr.models.priors import Prior
 from jaxfdr.models.sets import Constraint
 from jaxfdr.procedures.base import Procedure, Thresholding, require_procedure
 
+#: The non-zero atoms of a prior.
 ATOMS = 3
 LONGEST_VECTOR = 100_000
+
+
+def oracle_risks(means: Any) -> Any:
+    """The oracle's risk for each mean, in NumPy or JAX."""
+    return (means**2).clip(max=1)
 
 
 class Candidate(NamedTuple):
@@ -55,26 +61,22 @@ class Problem:
         procedure: Any, n: Any, over: str, within: Any, objective: str, versus: Any, noise: Any, engine: str
     ) -> "Problem":
         problem = Problem(
-            require_procedure(procedure),
-            checks.whole("n", n, SIZES),
-            checks.choice("over", over, ("means", "prior", "adaptive")),
-            Constraint()
-            if within is None
-            else checks.instance("within", within, Constraint, "a set such as Box(2)"),
-            checks.choice("objective", objective, ("inflation", "risk")),
-            versus if versus is None else require_procedure(versus),
-            Independent()
-            if noise is None
-            else checks.instance("noise", noise, Noise, "one such as AR1(0.5)"),
-            checks.choice("engine", engine, ("auto", "simulation")),
+            procedure=require_procedure(procedure),
+            n=checks.whole("n", n, SIZES),
+            over=checks.choice("over", over, ("means", "prior", "adaptive")),
+            within=checks.optional("within", within, checks.instance, Constraint, "a set such as Box(2)")
+            or Constraint(),
+            objective=checks.choice("objective", objective, ("inflation", "risk")),
+            versus=None if versus is None else require_procedure(versus),
+            noise=checks.optional("noise", noise, checks.instance, Noise, "one such as AR1(0.5)")
+            or Independent(),
+            engine=checks.choice("engine", engine, ("auto", "simulation")),
         )
         if versus is not None and objective == "risk":
             raise InputError(
                 "versus takes the oracle's place in the inflation, so it cannot go with objective risk."
             )
-        if over == "adaptive" and (
-            within is not None or engine != "auto" or type(problem.noise) is not Independent
-        ):
+        if over == "adaptive" and (within is not None or not problem.allows_exact):
             raise InputError("An adaptive worst case is exact, with independent noise and no set.")
         if problem.n > LONGEST_VECTOR and not problem.orderless:
             raise InputError(f"Where the order of tests matters, n can be at most {LONGEST_VECTOR:,}.")
@@ -89,6 +91,14 @@ class Problem:
         return self.noise.exchangeable and all(isinstance(each, Thresholding) for each in self.procedures)
 
     @property
+    def is_prior(self) -> bool:
+        return self.over == "prior"
+
+    @property
+    def allows_exact(self) -> bool:
+        return self.engine == "auto" and type(self.noise) is Independent
+
+    @property
     def most_spikes(self) -> int:
         return self.within.most_spikes(self.n)
 
@@ -96,7 +106,8 @@ class Problem:
         """The objective, from the risk of each of `procedures`."""
         if self.objective == "risk":
             return risks[0]
-        return (1 + risks[0]) / (1 + (counts @ (heights**2).clip(max=1) if self.versus is None else risks[1]))
+        rival = counts @ oracle_risks(heights) if self.versus is None else risks[1]
+        return (1 + risks[0]) / (1 + rival)
 
     def shrunk(self, heights: Any, counts: Any) -> tuple[Any, Any]:
         """A member of the set, in NumPy or JAX."""
@@ -108,9 +119,10 @@ class Problem:
         if positions is None:
             return Candidate(*self.shrunk(heights, counts), None)
         positions, first = np.unique(positions.clip(0, self.n - 1), return_index=True)
-        tallest = np.sort(np.argsort(-heights[first], kind="stable")[: min(self.most_spikes, LONGEST_VECTOR)])
-        kept = tallest[heights[first][tallest] > 0]
-        heights, counts = self.shrunk(heights[first][kept], np.ones(len(kept)))
+        heights = heights[first]
+        tallest = np.sort(np.argsort(-heights, kind="stable")[: min(self.most_spikes, LONGEST_VECTOR)])
+        kept = tallest[heights[tallest] > 0]
+        heights, counts = self.shrunk(heights[kept], np.ones(len(kept)))
         if self.n > LONGEST_VECTOR and len(kept):  # too long to spell out, so the spikes must be equal
             heights = np.full_like(heights, heights.min())
         return Candidate(heights, counts, np.arange(len(kept)) if self.orderless else positions[kept])

@@ -8,22 +8,26 @@ import numpy as np
 from jaxfdr.analytic.stream_means import risks_after_change, sweep
 from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.search.judge import Judge
-from jaxfdr.search.problem import Candidate
+from jaxfdr.search.problem import Candidate, oracle_risks
 
 _SHIFTS_PER_ROUND = 8
 _HEIGHTS = 128
+_PAST_CUTOFF = 3
+_PRICE_RANGE = 1e-3, 1e3
+_BISECTIONS = 11
 
 
 class StreamMoves:
     """For the risk, or for the inflation over the oracle."""
 
     def __init__(self, judge: Judge, grid: WealthGrid) -> None:
-        self.recall, self.grid = judge.recall, grid
-        self.problem = problem = judge.problem
-        self.heights = np.linspace(
-            0, min(float(grid.cutoff.max()) + 3, problem.within.tallest(problem.n)), _HEIGHTS
-        )
-        self.constrained = problem.within.cost(self.heights).any()
+        self.recall = judge.recall
+        self.problem = judge.problem
+        self.grid = grid
+        within = self.problem.within
+        tallest = min(float(grid.cutoff.max()) + _PAST_CUTOFF, within.tallest(self.problem.n))
+        self.heights = np.linspace(0, tallest, _HEIGHTS)
+        self.costs = within.cost(self.heights)
 
     def positions_to_shift(self, current: Candidate, rng: np.random.Generator) -> list[int | None]:
         """A few of the spikes, and None for a change that drops none."""
@@ -36,31 +40,39 @@ class StreamMoves:
         return Candidate.of_means(self.recall("change", *current, dropped, compute=compute))
 
     def _best_change(self, current: Candidate, dropped: int | None) -> np.ndarray:
-        means, heights = current.means(self.problem.n), self.heights
+        means = current.means(self.problem.n)
+        heights = self.heights
         if dropped is not None:
-            heights = heights.clip(max=means[dropped]) if self.constrained else heights
+            if self.costs.any():  # a spike that moves must not use more of the ball
+                heights = heights.clip(max=means[dropped])
             means[dropped] = 0
         values = np.asarray(risks_after_change(self.grid, means, heights))
         if self.problem.objective == "inflation":
-            costs = np.minimum(means**2, 1)
-            values = (1 + values) / (1 + (costs.sum() - costs)[:, None] + np.minimum(heights**2, 1))
+            oracle = oracle_risks(means)
+            values = (1 + values) / (1 + (oracle.sum() - oracle)[:, None] + oracle_risks(heights))
         position, height = np.unravel_index(values.argmax(), values.shape)
         means[position] = heights[height]
         return means
 
     def sweeps(self, current: Candidate, value: float) -> Iterator[Candidate]:
         """Every mean set afresh in turn. In a ball, bisection finds a price that just uses it up."""
-        problem, means = self.problem, current.means(self.problem.n)
+        means = current.means(self.problem.n)
         # Dinkelbach: a gain in risk - inflation × oracle risk is a gain in the ratio.
-        prices = value * np.minimum(self.heights**2, 1) * (problem.objective == "inflation")
-        low, high = 1e-3, 1e3
-        for attempt in range(12):
-            extra = np.sqrt(low * high) * (attempt > 0) * problem.within.cost(self.heights)
-            compute = functools.partial(sweep, self.grid, means, self.heights, prices + extra)
-            swept = Candidate.of_means(self.recall("sweep", means, prices + extra, compute=compute))
+        prices = value * oracle_risks(self.heights) * (self.problem.objective == "inflation")
+        swept = self._swept(means, prices)
+        yield swept
+        if self._fits(swept):
+            return
+        low, high = _PRICE_RANGE
+        for _ in range(_BISECTIONS):
+            middle = np.sqrt(low * high)
+            swept = self._swept(means, prices + middle * self.costs)
             yield swept
-            fits = np.array_equal(problem.feasible(swept).heights, swept.heights)
-            if attempt:
-                low, high = (low, np.sqrt(low * high)) if fits else (np.sqrt(low * high), high)
-            elif fits:
-                return
+            low, high = (low, middle) if self._fits(swept) else (middle, high)
+
+    def _swept(self, means: np.ndarray, prices: np.ndarray) -> Candidate:
+        compute = functools.partial(sweep, self.grid, means, self.heights, prices)
+        return Candidate.of_means(self.recall("sweep", means, prices, compute=compute))
+
+    def _fits(self, candidate: Candidate) -> bool:
+        return np.array_equal(self.problem.feasible(candidate).heights, candidate.heights)

@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxfdr import checks
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans
+from jaxfdr.analytic.adversary import Extreme
 from jaxfdr.analytic.evaluation import exact_risks
-from jaxfdr.analytic.feasible import contest_rows, process_for, signs_note
-from jaxfdr.analytic.refine import error_note
+from jaxfdr.analytic.feasible import process_for, signs_note
+from jaxfdr.analytic.refine import Settled, error_note
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Scoring
 from jaxfdr.models.base import Model
@@ -22,16 +23,18 @@ from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.progress import progress_bar
 from jaxfdr.results import Result, Row, bracketed, shorten
-from jaxfdr.search.bounds import adaptive_value, upper_bound
-from jaxfdr.search.climb import Climb, climbs
+from jaxfdr.search.bounds import ADAPTIVE_TOLERANCE, adaptive_value, upper_bound
+from jaxfdr.search.climb import Climb, ascended, climbs, ranked
 from jaxfdr.search.judge import Judge
-from jaxfdr.search.problem import Candidate, Problem
+from jaxfdr.search.problem import Problem, oracle_risks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LONGEST_LISTED = 1_000_000
 _FRESH_TESTS = 1 << 29
+_LEAST_FRESH, _MOST_FRESH = 256, 1 << 21  # replicates
+_SHOWN_SPIKES = 8
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -72,7 +75,8 @@ class WorstCase(Result):
         return getattr(self.model, name)
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {k: getattr(self, k).tolist() for k in ("means", "atoms", "weights") if hasattr(self, k)}
+        names = [name for name in ("means", "atoms", "weights") if hasattr(self, name)]
+        lists = {name: getattr(self, name).tolist() for name in names}
         starts = [float(history[-1]) for history in self.histories]
         return super().to_dict() | lists | {"upper_bound": self.upper_bound, "starts": starts}
 
@@ -86,8 +90,10 @@ class WorstCase(Result):
         heading, *rest = super().__repr__().splitlines()
         if isinstance(self.model, Means):
             at = np.flatnonzero(self.means)
-            spikes = ", ".join(f"{self.means[k]:.3f} at {k}" for k in at[:8]) + ", ..." * (len(at) > 8)
-            heading = f"{len(at)} of {self.model.n} means are non-zero: {spikes}"
+            spikes = [f"{self.means[k]:.3f} at {k}" for k in at[:_SHOWN_SPIKES]]
+            if len(at) > _SHOWN_SPIKES:
+                spikes.append("...")
+            heading = f"{len(at)} of {self.model.n} means are non-zero: {', '.join(spikes)}"
         elif isinstance(self.model, Prior):
             pairs = zip(self.atoms, self.weights, strict=True)
             heading = "Prior: " + ", ".join(f"{weight:.4g} at {atom:.4g}" for atom, weight in pairs)
@@ -116,79 +122,87 @@ def worst_case(
     `optimizer` is any optax optimiser. Means are searched at 0 and above.
     """
     problem = Problem.checked(procedure, n, over, within, objective, versus, noise, engine)
-    starts, seed = checks.whole("starts", starts, "[1, 24]"), checks.seed(seed)
-    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise InputError("optimizer must be an optax optimiser such as optax.adam(0.01).")
+    starts = checks.whole("starts", starts, "[1, 24]")
+    seed = checks.seed(seed)
+    require_optimizer(optimizer)
     with jax.enable_x64(True), progress_bar("Searching", 1, progress) as report:
         if over == "adaptive":
             return adaptive_worst_case(problem)
-        return searched_worst_case(
-            problem, climbs(Judge(problem, search_seed(seed)), starts, optimizer, seed, report), seed
-        )
+        judge = Judge(problem, seed)
+        found = climbs(judge, starts, lambda share: report(0.8 * share))
+        found = ranked(judge, ascended(judge, found, optimizer))
+        report(0.2)
+        return searched_worst_case(problem, found, seed)
 
 
-def search_seed(seed: int) -> int:
-    """A seed that no caller can give, so that the draws that choose a winner never evaluate it."""
-    return (1 << 128) + seed
+def require_optimizer(optimizer: Any) -> None:
+    """Refuses all but an optax optimiser, or None for the default."""
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError("optimizer must be an optax optimiser such as optax.adam(0.01).")
 
 
 def adaptive_worst_case(problem: Problem) -> WorstCase:
     """The exact worst case over all mean processes."""
-    adversary, settled, direction = adaptive_value(problem, 1e-3)
-    model, point = process_for(adversary, direction, 1e-3)
-    names, values, errors = [*adversary.names[::-1]], [*point.values[:0:-1]], [*point.errors[:0:-1]]
+    adversary, settled, direction = adaptive_value(problem)
+    model, reached = process_for(adversary, direction, ADAPTIVE_TOLERANCE)
+    labels = repr(model), repr(problem.procedure)
+    values, errors = Extreme(*reached.values), Extreme(*reached.errors)
+    x_name, y_name = adversary.names
+    rows = [bracketed(*labels, y_name, values.y, errors.y), bracketed(*labels, x_name, values.x, errors.x)]
     if problem.objective == "inflation":
-        names, values, errors = (
-            ["inflation", *names],
-            [settled.values[0], *values],
-            [settled.errors[0], *errors],
-        )
-    rows = tuple(row._replace(model=repr(model)) for row in contest_rows(adversary, names, values, errors))
+        rows.insert(0, bracketed(*labels, "inflation", settled.values[0], settled.errors[0]))
     note = f"The worst of all processes of means{signs_note(problem.procedures)}; {error_note(settled.met)}"
-    return WorstCase(rows, note, model, rows[0].high, ())
+    return WorstCase(tuple(rows), note, model, rows[0].high, ())
 
 
 def searched_worst_case(problem: Problem, found: list[Climb], seed: int) -> WorstCase:
     """The winner, evaluated afresh."""
-    model = problem.model(winner := found[0].candidate)
+    winner = found[0].candidate
+    model = problem.model(winner)
     if isinstance(model, Prior):
-        model = dataclasses.replace(
-            model, atoms=model.atoms[model.weights > 0], weights=model.weights[model.weights > 0]
-        )
-    rows, method = _evaluate(problem, model, winner, seed)
-    ends, bound = np.array([climb.history[-1] for climb in found]), upper_bound(problem)
+        used = model.weights > 0
+        model = dataclasses.replace(model, atoms=model.atoms[used], weights=model.weights[used])
+    evaluated = _evaluate(problem, model, winner.counts @ oracle_risks(winner.heights), seed)
+    bound = upper_bound(problem)
     signs = signs_note(problem.procedures)
     scope = f" over means{signs}" if signs else ""
     ceiling = "" if bound is None else f", which is at most {bound:.6g}"
+    agreeing = sum(climb.score >= 0.99 * found[0].score for climb in found)
     note = (
         f"A lower bound on the worst case{scope}{ceiling}. "
-        f"{np.sum(ends >= 0.99 * ends[0])} of {len(ends)} starts ended within 1% of it.\n{method}"
+        f"{agreeing} of {len(found)} starts ended within 1% of it.\n{evaluated.note}"
     )
-    return WorstCase(rows, note, model, bound, tuple(np.array(climb.history) for climb in found))
+    return WorstCase(evaluated.rows, note, model, bound, tuple(np.array(climb.history) for climb in found))
 
 
-def _evaluate(problem: Problem, model: Model, winner: Candidate, seed: int) -> tuple[tuple[Row, ...], str]:
-    labels, oracle = (repr(model), repr(problem.procedure)), winner.counts @ np.minimum(winner.heights**2, 1)
-    settled = exact_risks(model, problem.procedures) if problem.engine == "auto" else None
-    if settled is not None:
-        risks, errors = np.append(settled.values, oracle), np.append(settled.errors, 0)
-        ratio = (1 + risks[0]) / (1 + risks[1])
-        rows = [bracketed(*labels, "inflation", ratio, (errors[0] + ratio * errors[1]) / (1 + risks[1]))]
-        rows += [
-            bracketed(*labels, "risk", risks[0], errors[0]),
-            bracketed(*labels, "versus_risk", risks[1], errors[1]),
-        ]
-        method = f"Evaluated exactly; {error_note(settled.met)}"
-    else:
-        setup = Setup.of(model, problem.procedures, Scoring(), "auto", (), 1 << 20)
-        fresh = setup.run(min(max(_FRESH_TESTS // setup.plan.tests, 256), 1 << 21), seed, lambda _: None)
-        inflation = fresh.get("inflation", 0) if problem.versus is None else fresh.risk_ratio(0, 1)
-        rows = [
-            inflation,
-            fresh.get("risk", 0),
-            fresh.get("risk", -1)._replace(procedure=labels[1], metric="versus_risk"),
-        ]
-        method = f"Evaluated on fresh draws: {fresh.note}"
+def _evaluate(problem: Problem, model: Model, oracle_risk: float, seed: int) -> Result:
+    """The inflation, the risk and the rival's risk, with the objective first."""
+    oracle = bracketed(repr(model), repr(problem.procedure), "oracle_risk", oracle_risk, 0)
+    risks = exact_risks(model, problem.procedures) if problem.allows_exact else None
+    result = _simulated(problem, model, oracle, seed) if risks is None else _computed(problem, risks, oracle)
+    return Result(tuple(sorted(result.rows, key=lambda row: row.metric != problem.objective)), result.note)
+
+
+def _computed(problem: Problem, risks: Settled, oracle: Row) -> Result:
+    labels = oracle.model, oracle.procedure
+    risk = bracketed(*labels, "risk", risks.values[0], risks.errors[0])
+    rival, rival_error = oracle, 0.0
+    if problem.versus is not None:
+        rival_error = risks.errors[1]
+        rival = bracketed(*labels, "versus_risk", risks.values[1], rival_error)
+    ratio = (1 + risk.estimate) / (1 + rival.estimate)
+    error = (risks.errors[0] + ratio * rival_error) / (1 + rival.estimate)
+    inflation = bracketed(*labels, "inflation", ratio, error)
+    return Result((inflation, risk, rival), f"Evaluated exactly; {error_note(risks.met)}")
+
+
+def _simulated(problem: Problem, model: Model, oracle: Row, seed: int) -> Result:
+    setup = Setup.of(model, problem.procedures, Scoring(), "auto", (), 1 << 20)
+    replicates = min(max(_FRESH_TESTS // setup.plan.tests, _LEAST_FRESH), _MOST_FRESH)
+    fresh = setup.run(replicates, seed, lambda _: None)
     if problem.versus is None:
-        rows[2] = bracketed(*labels, "oracle_risk", oracle, 0)
-    return tuple(sorted(rows, key=lambda row: row.metric != problem.objective)), method
+        inflation, rival = fresh.get("inflation", 0), oracle
+    else:
+        inflation = fresh.risk_ratio(0, 1)
+        rival = fresh.get("risk", 1)._replace(procedure=oracle.procedure, metric="versus_risk")
+    return Result((inflation, fresh.get("risk", 0), rival), f"Evaluated on fresh draws: {fresh.note}")

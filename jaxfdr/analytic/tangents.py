@@ -1,0 +1,100 @@
+"""Traces a convex set by its tangents: their points of contact lie in it, and their lines enclose it."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfdr.analytic.adversary import Adversary, Extreme
+from jaxfdr.runtime import on_every_core
+
+MOST_TANGENTS = 2000
+_ROUNDING = 1e-7
+
+
+class Tangent(NamedTuple):
+    """The furthest point along the normal at `angle`, the error in that reach, and whether it settled."""
+
+    angle: float
+    point: np.ndarray
+    error: float
+    met: bool
+
+    @property
+    def normal(self) -> np.ndarray:
+        return _normal(self.angle)
+
+
+def _normal(angle: float) -> np.ndarray:
+    # Rounded, so that a normal along an axis has an exact 0.
+    return np.array([math.cos(angle), math.sin(angle)]).round(15)
+
+
+def _scale(normal: np.ndarray, point: np.ndarray) -> float:
+    """How far a line moves when 1 + X and 1 + Y each change by their own size: fine near the origin."""
+    return float(np.abs(normal) @ (1 + np.abs(point)))
+
+
+def _chord_angle(first: Tangent, second: Tangent) -> float:
+    """The angle of the chord's outward normal, counted on from that of `first`."""
+    run, rise = second.point - first.point
+    return first.angle + (math.atan2(-run, rise) - first.angle) % math.tau
+
+
+def _may_bulge(first: Tangent, second: Tangent) -> bool:
+    """A chord whose normal is not between its ends' is a straight edge or a corner, up to rounding."""
+    return first.angle + _ROUNDING < _chord_angle(first, second) < second.angle - _ROUNDING
+
+
+def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[float], None]) -> list[Tangent]:
+    """Probes along the normal of each chord, until the set reaches no further than the tolerance past any."""
+
+    def tangent(angle: float) -> Tangent:
+        normal = _normal(angle)
+        settled = adversary.support(normal, lambda found: Extreme(tolerance * _scale(normal, found.point)))
+        return Tangent(angle, Extreme(*settled.values).point, settled.errors[0], settled.met)
+
+    # The first goes alone, and compiles for the rest.
+    found = [tangent(0.0), *on_every_core(tangent, np.arange(1, 8) * math.tau / 8)]
+    chords = list(zip(found, [*found[1:], found[0]._replace(angle=math.tau)], strict=True))
+    while chords and len(found) < MOST_TANGENTS:
+        chords = [chord for chord in chords if _may_bulge(*chord)]
+        probes = on_every_core(tangent, [_chord_angle(*chord) for chord in chords])
+        found += probes
+        halves = []
+        for (first, second), probe in zip(chords, probes, strict=True):
+            allowed = tolerance * min(_scale(probe.normal, end.point) for end in (first, second))
+            if probe.normal @ (probe.point - first.point) > max(allowed, probe.error):
+                halves += [(first, probe), (probe, second)]
+        chords = halves
+        report(1)
+    return sorted(found, key=lambda each: each.angle)
+
+
+def distinct(tangents: list[Tangent]) -> list[Tangent]:
+    """One tangent for each point, as a corner answers for a whole fan of directions."""
+    moved = [
+        each
+        for each, before in zip(tangents, [tangents[-1], *tangents[:-1]], strict=True)
+        if not np.allclose(each.point, before.point, rtol=_ROUNDING, atol=1e-9)
+    ]
+    return moved or tangents[:1]
+
+
+def outer_polygon(tangents: list[Tangent]) -> np.ndarray:
+    """The corners, anticlockwise, of what lies behind every tangent once each is moved out by its error."""
+    from scipy.spatial import HalfspaceIntersection
+
+    centre = np.mean([each.point for each in tangents], axis=0)
+
+    def half_plane(tangent: Tangent) -> list[float]:
+        normal = tangent.normal
+        # Qhull needs the centre strictly inside, even if the set is a line.
+        margin = tangent.error + _ROUNDING * _scale(normal, tangent.point)
+        return [*normal, -(max(normal @ tangent.point, normal @ centre) + margin)]
+
+    planes = np.array([half_plane(each) for each in tangents])
+    corners = HalfspaceIntersection(planes, centre, qhull_options="QJ").intersections
+    x, y = (corners - centre).T
+    return corners[np.argsort(np.arctan2(y, x))]

@@ -1,0 +1,78 @@
+"""The parameters of a procedure that `tune` moves."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfdr.errors import InputError, unknown
+from jaxfdr.procedures.base import Procedure
+from jaxfdr.procedures.investing import AlphaInvesting
+
+_SHARES = ("q", "alpha", "psi", "omega", "lam", "tau", "shares")
+_USUAL = (("psi",), ("shares",), ("q",), ("alpha",), ("t",), ("w0", "omega"))
+
+
+class _Knob(NamedTuple):
+    """A parameter, its place among the procedure's leaves, and its starting value."""
+
+    name: str
+    place: int
+    value: np.ndarray
+
+    def free(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.log(self.value / (1 - self.value) if self.name in _SHARES else self.value)
+
+    def bounded(self, free: Array) -> Array:
+        return (jax.nn.sigmoid(free) if self.name in _SHARES else jnp.exp(free)).reshape(self.value.shape)
+
+
+def _float_leaves(procedure: Procedure) -> dict[str, _Knob]:
+    knobs = [
+        _Knob(getattr(path[-1], "name", ""), place, np.asarray(leaf))
+        for place, (path, leaf) in enumerate(jax.tree.leaves_with_path(procedure))
+    ]
+    return {knob.name: knob for knob in knobs if knob.value.dtype == float}
+
+
+class Knobs:
+    """The tuned numbers as one free vector: shares on the logit scale, and others on the log scale."""
+
+    def __init__(self, procedure: Procedure, names: Sequence[str] | str | None) -> None:
+        known = _float_leaves(procedure)
+        usual = next((group for group in _USUAL if set(group) <= set(known)), ())
+        self.names = list(dict.fromkeys([names] if isinstance(names, str) else names or usual))
+        if not (self.names and known):
+            raise InputError(f"Name the parameters to tune; {procedure} has {', '.join(known) or 'none'}.")
+        for name in self.names:
+            if name not in known:
+                raise unknown("parameter", name, known)
+        self._procedure = procedure
+        self._knobs = [known[name] for name in self.names]
+        self.start = np.hstack([knob.free() for knob in self._knobs])
+        if not np.isfinite(self.start).all():
+            raise InputError("Each tuned parameter must start strictly inside its range.")
+
+    def traced(self, point: Any) -> Any:
+        """The procedure at `point`, unchecked."""
+        leaves, structure = jax.tree.flatten(self._procedure)
+        parts = jnp.split(jnp.asarray(point), np.cumsum([knob.value.size for knob in self._knobs])[:-1])
+        for knob, part in zip(self._knobs, parts, strict=True):
+            leaves[knob.place] = knob.bounded(part)
+        return jax.tree.unflatten(structure, leaves)
+
+    def at(self, point: Any) -> Any:
+        """The procedure at `point`, with six digits so that it prints as it is, and checked."""
+        rounded = np.vectorize(lambda value: float(f"{value:.6g}"))
+        tree = jax.tree.map(
+            lambda leaf: rounded(leaf) if isinstance(leaf, jax.Array) else leaf, self.traced(point)
+        )
+        # Unflattening skips the checks, and `replace` runs them.
+        if isinstance(tree, AlphaInvesting):
+            return dataclasses.replace(tree, rule=dataclasses.replace(tree.rule))
+        return dataclasses.replace(tree)
