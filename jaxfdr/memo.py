@@ -1,12 +1,16 @@
 """Remembers the costly steps of a search. A search is deterministic, so replaying them resumes it."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+
+#: An iteration notes its state after each stretch this long. A note can cost more than a quick step.
+STRETCH_SECONDS = 2.0
 
 _active: ContextVar["Memo | None"] = ContextVar("memo", default=None)
 
@@ -47,6 +51,33 @@ class Memo:
             self.entries[name] = _pack(compute())
             self._changed()
         return _unpack(self.entries[name])
+
+    def iterate(
+        self, inputs: tuple[Any, ...], vector: np.ndarray, advance: Callable[..., Any], steps: int
+    ) -> np.ndarray:
+        """A vector of floats after `steps` steps, going on from the latest state that was noted.
+
+        `advance(first, end, vector)` takes a stretch of steps, and must not depend on where they are cut.
+        Nothing is left behind at the end, so call this within a `recall`.
+        """
+        name = _name(inputs)
+        done = 0
+        if name in self.entries:
+            done, packed = self.entries[name]
+            vector = _unpack(packed)
+        stretch = 1
+        while done < steps:
+            started = time.monotonic()
+            end = min(done + stretch, steps)
+            vector = np.asarray(advance(done, end, vector), float)
+            done = end
+            if time.monotonic() - started < STRETCH_SECONDS:
+                stretch *= 2
+            else:
+                self.entries[name] = [done, _pack(vector)]
+                self._changed()
+        self.entries.pop(name, None)
+        return vector
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -1,3 +1,5 @@
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,8 +8,12 @@ import pytest
 from scipy import stats
 
 import jaxfdr as jf
+from jaxfdr import memo
 from jaxfdr.draws import key_for
 from jaxfdr.montecarlo import gradients
+from jaxfdr.search import ascent
+from jaxfdr.search.judge import CAREFUL, Judge
+from jaxfdr.search.problem import Candidate, Problem
 from jaxfdr.text import parse
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near
 
@@ -15,9 +21,9 @@ from tests.helpers import REFERENCE, UNIVERSAL, assert_near
 def search_for(record, **options):
     objective = "risk" if "risk" in record else "inflation"
     within = parse(record.get("within", "None"))
-    return jf.worst_case(
-        parse(record["procedure"]), record["n"], within=within, objective=objective, **options
-    ), record[objective]
+    procedure = parse(record["procedure"])
+    result = jf.worst_case(procedure, record["n"], within=within, objective=objective, **options)
+    return result, record[objective]
 
 
 @pytest.mark.accuracy
@@ -26,10 +32,8 @@ def test_the_records_are_met_and_simulation_confirms_them(record):
     result, best = search_for(record)
     assert result.value >= best * (1 - 1e-6)
     assert result.value <= (result.upper_bound or np.inf)
-    assert_near(
-        jf.simulate(result.model, parse(record["procedure"]), 100_000).get(result.rows[0].metric),
-        result.value,
-    )
+    simulated = jf.simulate(result.model, parse(record["procedure"]), 100_000)
+    assert_near(simulated.get(result.rows[0].metric), result.value)
     assert "lower bound" in repr(result) and len(result.means) == record["n"]
     assert len(result.plot().axes) == 2
 
@@ -42,10 +46,10 @@ def test_simulation_alone_comes_close(record):
 
 @pytest.mark.parametrize("procedure", [jf.BH(0.2), UNIVERSAL], ids=repr)
 def test_simulated_gradients_are_unbiased(x64, procedure):
-    means, draws = 3.0 * (np.arange(30) % 10 == 7), gradients.whole_batteries(key_for(0, 0), 0, 40_000, 30)
-    slopes = jax.jit(gradients.losses_and_slopes)(procedure, jf.Independent(), means[:, None], draws)[1][
-        7::10
-    ]
+    means = 3.0 * (np.arange(30) % 10 == 7)
+    draws = gradients.whole_batteries(key_for(0, 0), 0, 40_000, 30)
+    _, slopes = jax.jit(gradients.losses_and_slopes)(procedure, jf.Independent(), means[:, None], draws)
+    slopes = slopes[7::10]
     exact = jax.grad(lambda values: jf.exact(jf.Means(values), procedure).get("risk").estimate)(means)[7::10]
     assert np.all(abs(slopes.mean(1) - exact) < 4 * stats.sem(slopes, axis=1))
 
@@ -62,7 +66,8 @@ def test_simulated_gradients_are_unbiased(x64, procedure):
 
 
 def test_each_noise_knows_its_score(x64):
-    x, lags = np.random.default_rng(0).normal(size=(5, 2)), abs(np.arange(5)[:, None] - np.arange(5))
+    x = np.random.default_rng(0).normal(size=(5, 2))
+    lags = abs(np.arange(5)[:, None] - np.arange(5))
     loadings = np.linspace(-0.8, 0.6, 5)
     factor = np.where(lags, np.outer(loadings, loadings), 1)
     for noise, covariance in (
@@ -140,6 +145,46 @@ def test_against_a_second_procedure_with_another_optimiser():
 def test_bad_searches_get_one_sentence(cli, arguments, cause):
     code, out, err = cli(*arguments)
     assert (code, out, err.count("\n")) == (2, "", 1) and cause in err
+
+
+def test_an_interrupted_ascent_resumes_at_its_last_step(x64, monkeypatch):
+    problem = Problem.checked(jf.HardThreshold(2), 3, "means", None, "risk", None, None, "auto")
+    starts = [Candidate.of_means(np.array([1.0, 3.0, 0.0]))]
+    # The state holds moments, a count and a random key.
+    optimizer = optax.chain(optax.add_noise(0.1, 0.5, key=0), optax.adam(0.01))
+    saves = []
+
+    def ascend(entries, seconds):
+        monkeypatch.setattr(memo, "STRETCH_SECONDS", seconds)
+        steps = memo.Memo(entries, lambda: saves.append(json.dumps(steps.entries)))
+        with steps.active():
+            return ascent.ascend(Judge(problem, 0), starts, optimizer)[0].heights
+
+    whole = ascend(None, seconds=0)
+    assert 1 < whole[0] < whole[1] < 3 and len(saves) == ascent.STEPS + 1
+    np.testing.assert_array_equal(ascend(json.loads(saves[19]), seconds=np.inf), whole)
+    assert len(json.loads(saves[-1])) == 1, "the saved iterate is taken up, and gives way to the result"
+
+
+def test_an_iteration_repeats_no_noted_step(monkeypatch):
+    monkeypatch.setattr(memo, "STRETCH_SECONDS", 0)
+    steps, taken = memo.Memo(), []
+
+    def advance(first, end, vector):
+        taken.extend(range(first, end))
+        if len(taken) == 3:
+            raise KeyboardInterrupt
+        return vector + end - first
+
+    with pytest.raises(KeyboardInterrupt):
+        steps.iterate(("count",), np.zeros(1), advance, 5)
+    assert steps.iterate(("count",), np.zeros(1), advance, 5) == 5 and taken == [0, 1, 2, 2, 3, 4]
+
+
+def test_saved_steps_keep_their_names(x64):
+    problem = Problem.checked(jf.HardThreshold(2), 3, "means", None, "risk", None, None, "auto")
+    with memo.Memo({"d30a343d2f669de7015d7057": [[], [0], [7.5]]}).active():
+        assert Judge(problem, 0).score(Candidate.of_means(np.array([0.0, 2.0, 0.0])), CAREFUL) == 7.5
 
 
 def test_a_search_that_runs_out_of_spikes_says_so():

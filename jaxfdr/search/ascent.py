@@ -1,4 +1,4 @@
-"""Tunes the heights (and a prior's weights) of all starts in one vectorised run of optax."""
+"""Tunes the heights (and a prior's weights) of all starts together, with optax."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -123,7 +123,7 @@ def _as_vector(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
 
 
 def _run(ascent: _Ascent, heights: np.ndarray, counts: np.ndarray) -> tuple[Array, Array]:
-    """The last heights and counts of each start. Between steps the progress is a vector that can be saved."""
+    """The last heights and counts of each start. Between stretches the progress is a vector, to be saved."""
     # A stream skips its zero means, which it could not do side by side with other starts.
     in_turn = not ascent.problem.is_prior and any(
         isinstance(each, Recursion) for each in ascent.recipes or []
@@ -133,24 +133,26 @@ def _run(ascent: _Ascent, heights: np.ndarray, counts: np.ndarray) -> tuple[Arra
         return _as_vector(jax.vmap(ascent.begin)(heights, counts))
 
     @jax.jit
-    def advance(step: Array, vector: Array, heights: Array, counts: Array) -> Array:
-        _, unpack = begin(heights, counts)
+    def stretch(first: Array, end: Array, vector: Array, heights: Array, counts: Array) -> tuple[Array, Any]:
+        """The progress after these steps, and where it stands. One function does all, to compile once."""
 
-        def advance_one(start: tuple[_Progress, Array]) -> _Progress:
-            return ascent.advance(*start, step)
+        def run(start: tuple[_Progress, Array]) -> _Progress:
+            progress, counts = start
+            return lax.fori_loop(first, end, lambda step, now: ascent.advance(now, counts, step), progress)
 
-        starts = unpack(vector), counts
-        return _as_vector(lax.map(advance_one, starts) if in_turn else jax.vmap(advance_one)(starts))[0]
+        initial, unpack = begin(heights, counts)
+        starts = unpack(jnp.where(first == 0, initial, vector)), counts
+        progress = lax.map(run, starts) if in_turn else jax.vmap(run)(starts)
+        return _as_vector(progress)[0], jax.vmap(ascent.inside)(progress.parameters, counts)
 
-    @jax.jit
-    def finish(vector: Array, heights: Array, counts: Array) -> tuple[Array, Array]:
-        _, unpack = begin(heights, counts)
-        return jax.vmap(ascent.inside)(unpack(vector).parameters, counts)
-
-    vector = jax.jit(lambda *starts: begin(*starts)[0])(heights, counts)
-    for step in range(STEPS):
-        vector = advance(step, vector, heights, counts)
-    return finish(vector, heights, counts)
+    shape = jax.eval_shape(lambda *starts: begin(*starts)[0], heights, counts).shape
+    vector = ascent.judge.memo.iterate(
+        (ascent.judge.label, "ascending", heights, counts),
+        np.zeros(shape),
+        lambda first, end, vector: stretch(first, end, vector, heights, counts)[0],
+        STEPS,
+    )
+    return stretch(STEPS, STEPS, vector, heights, counts)[1]
 
 
 def ascend(judge: Judge, starts: list[Candidate], optimizer: Any) -> list[Candidate]:
