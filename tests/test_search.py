@@ -12,6 +12,7 @@ from jaxfdr import memo
 from jaxfdr.draws import key_for
 from jaxfdr.montecarlo import gradients
 from jaxfdr.search import ascent
+from jaxfdr.search.bounds import upper_bound
 from jaxfdr.search.judge import CAREFUL, Judge
 from jaxfdr.search.problem import Candidate, Problem
 from jaxfdr.text import parse
@@ -145,6 +146,24 @@ def test_against_a_second_procedure_with_another_optimiser():
 def test_bad_searches_get_one_sentence(cli, arguments, cause):
     code, out, err = cli(*arguments)
     assert (code, out, err.count("\n")) == (2, "", 1) and cause in err
+
+
+class Halving(jf.SingleStepRule):
+    """Estimates a rejected mean by half its z-score, so that its risk has no bound."""
+
+    def level(self, k, n):
+        return 0.05
+
+    def shrinkage(self, z):
+        return z / 2
+
+
+def test_other_estimates_are_not_taken_for_soft_thresholding(x64):
+    for procedure, versus in ((Halving(), None), (jf.RIC(), Halving()), (UNIVERSAL, Halving())):
+        problem = Problem.checked(procedure, 5, "means", None, "inflation", versus, None, "auto")
+        assert upper_bound(problem) is None
+    with pytest.raises(jf.InputError, match="estimates of Halving"):
+        jf.feasible_set(UNIVERSAL, 5, versus=Halving())
 
 
 def test_an_interrupted_ascent_resumes_at_its_last_step(x64, monkeypatch):

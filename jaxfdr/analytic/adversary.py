@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxfdr import checks, gaussian
+from jaxfdr.analytic.batteries import has_known_risk
 from jaxfdr.analytic.bellman import Contest, FixedTest, Solution, solve
 from jaxfdr.analytic.refine import Settled, refine
 from jaxfdr.analytic.wealth_grid import GRID_SIZES, WealthGrid, grid_sizes, make_grid, wealth_range
@@ -55,6 +56,9 @@ class Adversary:
         self.n = checks.whole("n", n, "[1, 5000]" if self.two_rules else "[1, 1e5]")
         if versus is not None and versus.sides != procedure.sides:
             raise InputError("The two procedures must have the same number of sides.")
+        for each in (procedure, versus):
+            if each is not None and measure == "risk" and not has_known_risk(each):
+                raise InputError(f"There is no exact form for the estimates of {type(each).__name__}.")
         self._rules = with_array_leaves([procedure, versus] if self.two_rules else [procedure])
         self.ranges = [wealth_range(rule, self.n) for rule in self._rules]
         sizes = (16, *GRID_SIZES) if self.two_rules else GRID_SIZES

@@ -5,9 +5,16 @@ from jax import Array, lax
 
 from jaxfdr import gaussian
 from jaxfdr.analytic.groups import Groups, Rates, Totals, reciprocal_rule
+from jaxfdr.procedures.base import Procedure
+from jaxfdr.procedures.batteries import SoftThreshold
 from jaxfdr.procedures.selectors import CutoffRule
 
 _RECIPROCAL_NODES = 128
+
+
+def has_known_risk(procedure: Procedure) -> bool:
+    """Whether its estimates are hard or soft thresholding, the two whose risk has a closed form."""
+    return type(procedure).shrinkage in (Procedure.shrinkage, SoftThreshold.shrinkage)
 
 
 def rates_at(groups: Groups, rule: CutoffRule, ranks: Array) -> Rates:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxfdr import checks
+from jaxfdr.analytic.batteries import has_known_risk
 from jaxfdr.analytic.chains import chain_sizes, within_reach
 from jaxfdr.analytic.groups import RECIPROCAL_ERROR, Groups
 from jaxfdr.analytic.recipes import Chain, ClosedForm, Recipe, Recursion, model_loss
@@ -22,7 +23,6 @@ from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.noise import Independent
 from jaxfdr.models.priors import IIDModel
 from jaxfdr.procedures.base import Procedure, procedure_list
-from jaxfdr.procedures.batteries import SoftThreshold
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
 from jaxfdr.progress import progress_bar
@@ -49,7 +49,7 @@ def lacks_exact_form(model: Model, procedure: Procedure) -> str | None:
         return f"under {type(model.noise).__name__} noise"
     if not isinstance(model, IIDModel | Spikes | Means):
         return f"under {type(model).__name__}"
-    if type(procedure).shrinkage not in (Procedure.shrinkage, SoftThreshold.shrinkage):
+    if not has_known_risk(procedure):
         return f"for the estimates of {name}"
     if isinstance(procedure, AlphaInvesting):
         if model.n > LONGEST_STREAM:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfdr.analytic.adversary import Adversary, Extreme, fixed_test
+from jaxfdr.analytic.batteries import has_known_risk
 from jaxfdr.analytic.refine import Settled
 from jaxfdr.errors import InputError
 from jaxfdr.gaussian import testimator
@@ -38,7 +39,7 @@ def adaptive_value(problem: Problem) -> AdaptiveValue:
 
 def upper_bound(problem: Problem) -> float | None:
     """A value that no fixed means and no prior in the set can exceed, or None."""
-    if not problem.allows_exact:
+    if not (problem.allows_exact and all(map(has_known_risk, problem.procedures))):
         return None
     if all(isinstance(each, SingleStepRule) for each in problem.procedures):
         return _best_prior_value(problem)
