@@ -27,18 +27,23 @@ def run_study(path: Path, gallery: Gallery) -> None:
     shutil.copy(folder / "results.csv", gallery.folder / f"{path.stem}.csv")
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SOURCES))
-parser.add_argument("--size", choices=SIZES, default="quick")
-parser.add_argument("--out", type=Path, default=Path("out/experiments"))
-options = parser.parse_args()
-if unknown := set(options.names) - set(SOURCES):
-    parser.error(f"unknown experiment {unknown.pop()}; use {', '.join(SOURCES)}")
-keep_compiled_code()
-for name in options.names or SOURCES:
-    started, gallery = time.perf_counter(), Gallery(options.size, options.out)
-    if SOURCES[name].suffix == ".toml":
-        run_study(SOURCES[name], gallery)
-    else:
-        importlib.import_module(f"experiments.{name}").run(gallery)
-    print(f"{name}: {time.perf_counter() - started:.0f} s", flush=True)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SOURCES))
+    parser.add_argument("--size", choices=SIZES, default="quick")
+    parser.add_argument("--out", type=Path, default=Path("out/experiments"))
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(SOURCES):
+        parser.error(f"unknown experiment {unknown.pop()}; use {', '.join(SOURCES)}")
+    keep_compiled_code()
+    gallery = Gallery(options.size, options.out)
+    for name in options.names or SOURCES:
+        started = time.perf_counter()
+        if SOURCES[name].suffix == ".toml":
+            run_study(SOURCES[name], gallery)
+        else:
+            importlib.import_module(f"experiments.{name}").run(gallery)
+        print(f"{name}: {time.perf_counter() - started:.0f} s", flush=True)
+
+
+main()
