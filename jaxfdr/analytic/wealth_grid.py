@@ -122,8 +122,10 @@ def grid_sizes(procedure: AlphaInvesting, ends: Array, sizes: Sequence[int]) -> 
     return sizes[-3:] if _is_kinked(procedure, ends) else sizes
 
 
-def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:
-    """Nodes that are evenly spaced in the cutoff and in log(wealth + omega), taken together."""
+@jax.jit
+def _ruler(procedure: AlphaInvesting, ends: Array) -> tuple[Array, Array]:
+    """Log wealths, and the distance to each in the cutoff and in log(wealth + omega), taken together."""
+    procedure = lax.stop_gradient(procedure)
     margin = 0.02 * (ends[1] - ends[0]) + 0.02
     # Wealth cannot grow at level 1, so paths pile up below that kink, and no cubic may straddle it.
     capped = procedure.level(jnp.exp(ends[1] + _TOP_MARGIN)) >= 1
@@ -132,8 +134,7 @@ def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:
     wealth = jnp.exp(fine)
     steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth))) + jnp.diff(jnp.log(wealth + procedure.omega))
     # The even share keeps the nodes apart where neither changes.
-    distance = jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
-    return jnp.interp(jnp.linspace(0, distance[-1], size), distance, fine)
+    return fine, jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
 
 
 def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
@@ -146,10 +147,16 @@ def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
 
 
 @functools.partial(jax.jit, static_argnames="size")
+def _grid_along(procedure: AlphaInvesting, fine: Array, distance: Array, size: int) -> WealthGrid:
+    log_nodes = jnp.interp(jnp.linspace(0, distance[-1], size), distance, fine)
+    wealth = jnp.exp(log_nodes)
+    # One stencil cut in three compiles much faster than three do.
+    whole = _stencil(log_nodes, jnp.concatenate([*_successors(procedure, wealth), procedure.init()[None]]))
+    nodes, weights = (jnp.split(part, [size, 2 * size], axis=1) for part in whole)
+    missed, rejected, start = map(Stencil, nodes, weights)
+    return WealthGrid(wealth, _cutoffs(procedure, wealth), missed, rejected, start, procedure.sides)
+
+
 def make_grid(procedure: AlphaInvesting, ends: Array, size: int) -> WealthGrid:
     """A grid of `size` nodes over `ends`, differentiable in the procedure with the nodes held still."""
-    log_nodes = _log_nodes(lax.stop_gradient(procedure), ends, size)
-    wealth = jnp.exp(log_nodes)
-    missed, rejected = (_stencil(log_nodes, after) for after in _successors(procedure, wealth))
-    start = _stencil(log_nodes, procedure.init()[None])
-    return WealthGrid(wealth, _cutoffs(procedure, wealth), missed, rejected, start, procedure.sides)
+    return _grid_along(procedure, *_ruler(procedure, ends), size)
