@@ -187,7 +187,8 @@ def test_an_interrupted_ascent_resumes_at_its_last_step(x64, monkeypatch):
 
 def test_an_iteration_repeats_no_noted_step(monkeypatch):
     monkeypatch.setattr(memo, "STRETCH_SECONDS", 0)
-    steps, taken = memo.Memo(), []
+    steps = memo.Memo()
+    taken = []
 
     def advance(first, end, vector):
         taken.extend(range(first, end))

@@ -13,7 +13,8 @@ def grid_for(procedure, n, size=256):
 
 
 def test_gradient_and_single_changes_match_direct_evaluation(x64):
-    grid, step = grid_for(UNIVERSAL, 6), 1e-5 * np.eye(6)
+    grid = grid_for(UNIVERSAL, 6)
+    step = 1e-5 * np.eye(6)
     differences = [(stream_risk(grid, MEANS + h) - stream_risk(grid, MEANS - h)) / 2e-5 for h in step]
     np.testing.assert_allclose(jax.grad(stream_risk, 1)(grid, MEANS), differences, atol=1e-7)
     heights = np.array([0.0, 2.0])

@@ -1,4 +1,4 @@
-"""What a rule's cutoffs do to each group of tests, and the closed forms of a single-step rule."""
+"""What a rule does to each group of tests, and the closed forms of a single-step rule."""
 
 import jax.numpy as jnp
 from jax import Array, lax
