@@ -19,8 +19,12 @@ from jaxfdr.errors import InputError
 from jaxfdr.procedures.investing import AlphaInvesting
 
 GRID_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
+#: The size for work that is not refined, such as a search's scores.
+WORKING_SIZE = 128
 _POOREST = 1e-300
-_TOP_MARGIN = 0.2
+_POOREST_CUTOFF = 37  # about the cutoff at that level
+_NEVER_REJECTED = 28  # a mean that is 9 below that cutoff
+_TOP_MARGIN = 0.2  # in log wealth
 _PROBES = 16
 _FINE_POINTS = 8192
 
@@ -73,6 +77,7 @@ def _cutoffs(procedure: AlphaInvesting, wealth: Array) -> Array:
 
 def _successors(procedure: AlphaInvesting, wealth: Array) -> tuple[Array, Array]:
     level = procedure.level(wealth)
+    # No level reaches a p-value of 2, and every level reaches 0.
     missed, rejected = (procedure.update(wealth, level, jnp.full_like(level, p)) for p in (2, 0))
     return jnp.maximum(missed, _POOREST), jnp.maximum(rejected, _POOREST)
 
@@ -99,7 +104,7 @@ def _cutoff_at(procedure: AlphaInvesting, log_wealth: Array) -> Array:
 def wealth_range(procedure: AlphaInvesting, n: int, largest_mean: float = math.inf) -> Array:
     """`reachable`, unless the level can sink below the grid while a mean is large enough to notice."""
     ends = reachable(procedure, n)
-    if largest_mean > 28 and _cutoff_at(procedure, ends[0]) >= 37:
+    if largest_mean > _NEVER_REJECTED and _cutoff_at(procedure, ends[0]) >= _POOREST_CUTOFF:
         raise InputError(
             "This rule's level can fall below 1e-300; use a smaller n, or a rule that keeps more wealth."
         )
@@ -117,8 +122,10 @@ def grid_sizes(procedure: AlphaInvesting, ends: Array, sizes: Sequence[int]) -> 
     return sizes[-3:] if _is_kinked(procedure, ends) else sizes
 
 
-def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:
-    """Nodes that are evenly spaced in the cutoff and in log(wealth + omega), taken together."""
+@jax.jit
+def _ruler(procedure: AlphaInvesting, ends: Array) -> tuple[Array, Array]:
+    """Log wealths, and the distance to each in the cutoff and in log(wealth + omega), taken together."""
+    procedure = lax.stop_gradient(procedure)
     margin = 0.02 * (ends[1] - ends[0]) + 0.02
     # Wealth cannot grow at level 1, so paths pile up below that kink, and no cubic may straddle it.
     capped = procedure.level(jnp.exp(ends[1] + _TOP_MARGIN)) >= 1
@@ -126,8 +133,8 @@ def _log_nodes(procedure: AlphaInvesting, ends: Array, size: int) -> Array:
     fine = jnp.linspace(jnp.maximum(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
     wealth = jnp.exp(fine)
     steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth))) + jnp.diff(jnp.log(wealth + procedure.omega))
-    distance = jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
-    return jnp.interp(jnp.linspace(0, distance[-1], size), distance, fine)
+    # The even share keeps the nodes apart where neither changes.
+    return fine, jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
 
 
 def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
@@ -140,10 +147,16 @@ def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
 
 
 @functools.partial(jax.jit, static_argnames="size")
+def _grid_along(procedure: AlphaInvesting, fine: Array, distance: Array, size: int) -> WealthGrid:
+    log_nodes = jnp.interp(jnp.linspace(0, distance[-1], size), distance, fine)
+    wealth = jnp.exp(log_nodes)
+    # One stencil cut in three compiles much faster than three do.
+    whole = _stencil(log_nodes, jnp.concatenate([*_successors(procedure, wealth), procedure.init()[None]]))
+    nodes, weights = (jnp.split(part, [size, 2 * size], axis=1) for part in whole)
+    missed, rejected, start = map(Stencil, nodes, weights)
+    return WealthGrid(wealth, _cutoffs(procedure, wealth), missed, rejected, start, procedure.sides)
+
+
 def make_grid(procedure: AlphaInvesting, ends: Array, size: int) -> WealthGrid:
     """A grid of `size` nodes over `ends`, differentiable in the procedure with the nodes held still."""
-    log_nodes = _log_nodes(lax.stop_gradient(procedure), ends, size)
-    wealth = jnp.exp(log_nodes)
-    missed, rejected = (_stencil(log_nodes, after) for after in _successors(procedure, wealth))
-    start = _stencil(log_nodes, procedure.init()[None])
-    return WealthGrid(wealth, _cutoffs(procedure, wealth), missed, rejected, start, procedure.sides)
+    return _grid_along(procedure, *_ruler(procedure, ends), size)
