@@ -6,7 +6,7 @@ from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
 from jaxfdr import draws as module
-from jaxfdr import gaussian
+from jaxfdr import elementary, gaussian
 from jaxfdr.draws import Draws, key_for, threefry
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.accuracy]
@@ -63,4 +63,12 @@ def test_fast_tails_keep_their_relative_accuracy(sides):
     np.testing.assert_allclose(gaussian.fast_cutoff(jnp.asarray(levels), sides), exact, rtol=1e-6)
     z = exact.astype(np.float32)
     expected = sides * special.ndtr(-z.astype(float))
-    np.testing.assert_allclose(gaussian.fast_pvalue(jnp.asarray(z), sides), expected, rtol=1e-6)
+    # Compiled, as the compiler may reorder the sums whose rounding the p-value depends on.
+    np.testing.assert_allclose(jax.jit(gaussian.fast_pvalue, static_argnums=1)(z, sides), expected, rtol=1e-6)
+
+
+def test_elementary_functions_keep_float64_accuracy():
+    exponents = np.append(-np.geomspace(1e-9, 1020, 5000), [0, -1100, -np.inf])
+    np.testing.assert_allclose(jax.jit(elementary.exp2)(exponents), np.exp2(exponents), rtol=1e-14)
+    numbers = np.append(np.geomspace(1e-307, 1e15, 5000), 1 + np.linspace(-1e-9, 1e-9, 11))
+    np.testing.assert_allclose(jax.jit(elementary.log)(numbers), np.log(numbers), rtol=1e-14)

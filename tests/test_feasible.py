@@ -5,6 +5,9 @@ import pytest
 from scipy.stats import norm
 
 import jaxfdr as jf
+from jaxfdr.analytic.adversary import Extreme
+from jaxfdr.analytic.refine import refine
+from jaxfdr.analytic.tangents import distinct, find_tangents
 from jaxfdr.text import parse
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near, hard_threshold_risk, universal_level
 
@@ -87,6 +90,28 @@ def test_the_process_behind_a_boundary_point():
     result = jf.feasible_set(UNIVERSAL, 30)
     index = len(result.boundary) * 2 // 3
     assert_near(jf.simulate(result.process(index), UNIVERSAL, 20_000).get("risk"), result.boundary[index, 1])
+
+
+class Disc:
+    """The unit disc. Coarse grids find each tangent line, but slide the point at 45 degrees along it."""
+
+    def support(self, normal, allowed):
+        def evaluate(size):
+            slide = 0.5 * (size < 4 and np.allclose(normal, 0.5**0.5))
+            return Extreme(1, *(normal + slide * np.array([-normal[1], normal[0]])))
+
+        return refine(evaluate, range(1, 9), lambda values: np.array(allowed(Extreme(*values))))
+
+
+def test_a_point_that_slides_out_of_the_set_is_found_again():
+    vertices = np.array([each.point for each in distinct(find_tangents(Disc(), 1e-3, lambda _: None))])
+    np.testing.assert_allclose(np.hypot(*vertices.T), 1)
+    midpoints = (vertices + np.roll(vertices, 1, axis=0)) / 2
+    assert np.hypot(*midpoints.T).min() > 1 - 3e-3
+
+
+def test_a_straight_edge_gives_no_negative_risk():
+    assert jf.feasible_set(jf.AlphaInvesting(omega=0.2), 5).boundary.min() >= 0
 
 
 def test_the_command(cli):

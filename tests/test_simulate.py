@@ -1,6 +1,8 @@
+import dataclasses
 import math
 
 import jax
+import jax.extend
 import numpy as np
 import pytest
 from scipy import stats
@@ -8,12 +10,25 @@ from scipy import stats
 import jaxfdr as jf
 from jaxfdr.draws import key_for
 from jaxfdr.metrics import Scoring
-from jaxfdr.montecarlo import plan, runner
+from jaxfdr.montecarlo import counts, layout, plan, runner, simulation
 from jaxfdr.montecarlo.kernel import summarise_chunk
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from tests.helpers import REFERENCE, UNIVERSAL, assert_mean_near, assert_near, invest, universal_level
 
 SPIKES = jf.Spikes(1000, 50, 3.0)
+
+
+def assert_same_figures(result, other):
+    assert result.get("rejections", 0).estimate == other.get("rejections", 0).estimate
+    np.testing.assert_allclose([row[3:] for row in result.rows], [row[3:] for row in other.rows], rtol=1e-6)
+
+
+def assert_paths_agree(model, procedures, seed):
+    tail = jf.simulate(model, procedures, 20_000, seed, method="tail")
+    dense = jf.simulate(model, procedures, 20_000, seed + 1, method="dense")
+    for ours, other in zip(tail.rows, dense.rows, strict=True):
+        if not math.isnan(ours.estimate):
+            assert_near(ours, other.estimate, (other.high - other.low) / 3.92)
 
 
 def random_setting(seed):
@@ -29,13 +44,39 @@ def random_setting(seed):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_tail_and_dense_paths_agree(seed):
-    tail, dense = (
-        jf.simulate(*random_setting(seed), 20_000, seed + k, method=m)
-        for k, m in enumerate(("tail", "dense"))
-    )
-    for ours, other in zip(tail.rows, dense.rows, strict=True):
-        if not math.isnan(ours.estimate):
-            assert_near(ours, other.estimate, (other.high - other.low) / 3.92)
+    assert_paths_agree(*random_setting(seed), seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_they_agree_for_storey(seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.integers(257, 1200))
+    model = jf.Spikes(n, rng.integers(n + 1) // (1 + 9 * (seed % 2)), rng.uniform(-4, 4))
+    lam = rng.uniform(0.05, 0.99)
+    assert_paths_agree(model, [jf.Storey(rng.uniform(0.01, 0.9), lam=lam), jf.Bonferroni(0.01)], seed)
+
+
+def test_storey_takes_the_dense_path_where_one_count_cannot_serve():
+    def path(model, *procedures):
+        return plan.make_plan(model, procedures, Scoring(), "auto", 100, jax.devices("cpu")[0]).method
+
+    assert path(SPIKES, jf.Storey(0.1), jf.Storey(0.2, safe=False), jf.BH()) == "tail"
+    assert path(jf.TwoPoint(1000, 0.1, 3), jf.Storey()) == "dense"
+    for other in (jf.Storey(lam=0.6), jf.Storey(lam="smoother"), jf.Storey(sides=1), jf.Uncorrected(0.6)):
+        assert path(SPIKES, jf.Storey(), other) == "dense"
+
+
+def test_storey_keeps_its_closed_form_at_a_huge_n():
+    # With no signal, the FDR is q (1 - lam^n) (Storey, Taylor and Siegmund 2004, proof of theorem 3).
+    assert_near(jf.simulate(jf.Spikes(1e9, 0, 0), jf.Storey(0.3), 200_000).get("fdr"), 0.3)
+
+
+@pytest.mark.parametrize(("trials", "prob"), [(0, 0.5), (9, 0), (9, 1), (950, 0.5), (10**12, 3e-11)])
+def test_binomial_tables(trials, prob):
+    fewest, most = counts.binomial_range(trials, prob, 1e-20)
+    law, cdf = stats.binom(trials, prob), counts.binomial_count(trials, prob, fewest, most).cdf
+    assert law.cdf(fewest - 1) + law.sf(most) < 2e-20
+    np.testing.assert_allclose(cdf, law.cdf(fewest + np.arange(len(cdf))), atol=1e-9)
 
 
 def test_paired_procedures_match_a_numpy_loop():
@@ -114,11 +155,18 @@ def test_the_layout_changes_no_draw(monkeypatch, procedure):
     model = jf.TwoPoint(300, 0.1, 3)
     usual = jf.simulate(model, procedure, 1000)
     choose = plan.choose_layout
-    monkeypatch.setattr(plan, "choose_layout", lambda *a: choose(*a)._replace(lanes=16, rows=64, unroll=4))
+    monkeypatch.setattr(plan, "choose_layout", lambda *a: choose(*a)._replace(lanes=16, rows=64))
     monkeypatch.setattr(plan, "_CPU_CHUNK_TESTS", 1 << 14)
-    other = jf.simulate(model, procedure, 1000)
-    assert other.get("rejections").estimate == usual.get("rejections").estimate
-    np.testing.assert_allclose([row[3:] for row in other.rows], [row[3:] for row in usual.rows], rtol=1e-6)
+    assert_same_figures(jf.simulate(model, procedure, 1000), usual)
+
+
+@pytest.mark.parametrize("n", [11, 200])
+def test_short_batteries_and_single_lanes_agree(monkeypatch, n):
+    model = jf.Means(np.random.default_rng(n).normal(size=n).round())
+    procedures = [jf.Hochberg(0.9), jf.BH(0.5, sides=1)]
+    usual = jf.simulate(model, procedures, 600, method="dense")
+    monkeypatch.setattr(plan, "choose_layout", lambda *_: layout.Layout(1, 64, 256))
+    assert_same_figures(jf.simulate(model, procedures, 600, method="dense"), usual)
 
 
 def test_another_procedure_in_the_call_changes_no_figure():
@@ -157,24 +205,54 @@ def test_underflow_is_refused_rather_than_guessed():
 class Card:
     platform = "gpu"
 
+    def __init__(self, memory=60 << 30):
+        self.memory = memory
+
     def memory_stats(self):
-        return {"bytes_limit": 60 << 30}
+        return {"bytes_limit": self.memory}
+
+
+def loops_of_unknown_length(jaxpr):
+    """JAX traces a loop of known length as a scan. After each turn of any other, a GPU asks the host."""
+    inner = sum(loops_of_unknown_length(each) for each in jax.extend.core.subjaxprs(jaxpr))
+    return inner + sum(equation.primitive.name == "while" for equation in jaxpr.eqns)
+
+
+@pytest.mark.parametrize(
+    ("model", "procedures", "selections"),
+    [
+        (jf.TwoPoint(10**9, 1e-8, 6), [jf.Bonferroni()], 0),
+        (jf.Spikes(1000, 50, 3, noise=jf.AR1(0.5)), [UNIVERSAL, jf.LORD()], 0),
+        (jf.Means(np.ones(10**5)), [jf.BH()], 1),
+    ],
+)
+def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, model, procedures, selections):
+    job = plan.make_plan(model, procedures, Scoring(), "auto", 10**7, Card()).job
+    traced = jax.jit(summarise_chunk).trace(job, key_for(0, 0), np.int64(0), np.int64(1))
+    assert loops_of_unknown_length(traced.jaxpr.jaxpr) == selections
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert not any(word in text for word in ("stablehlo.sort", "stablehlo.case", "callback", "complex"))
 
 
 @pytest.mark.parametrize(
     ("model", "procedures"),
     [
-        (jf.TwoPoint(10**9, 1e-8, 6), [jf.BH()]),
-        (SPIKES, [jf.BH(), UNIVERSAL]),
-        (jf.Means(np.ones(10**5)), [jf.BH()]),
+        (SPIKES, [jf.Storey(0.1), jf.FosterStine()]),
+        (jf.TwoPoint(300, 0.1, 3), [jf.BH(0.1), jf.AlphaInvesting(jf.Geometric(0.1))]),
     ],
 )
-def test_hot_paths_lower_for_cuda(x64, model, procedures):
-    job = plan.make_plan(model, procedures, Scoring(), "auto", 10**7, Card()).job
-    traced = jax.jit(summarise_chunk).trace(job, key_for(0, 0), np.int64(0), np.int64(1))
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "stablehlo.while" in text
-    assert not any(word in text for word in ("stablehlo.sort", "callback", "complex"))
+def test_the_shapes_for_a_gpu_change_no_figure(monkeypatch, model, procedures):
+    usual = jf.simulate(model, procedures, 700)
+    monkeypatch.setattr(simulation, "current_device", lambda: Card(memory=1 << 23))
+    monkeypatch.setattr(layout, "_UNROLLED_STEPS", 2)  # compiles sooner
+    assert_same_figures(jf.simulate(model, procedures, 700), usual)
+
+
+def test_a_halved_gpu_layout_still_runs_the_whole_chunk(x64):
+    planned = plan.make_plan(SPIKES, [jf.RIC()], Scoring(), "auto", 256, Card())
+    job = dataclasses.replace(planned.job, layout=planned.job.layout.halved()._replace(unroll=2))
+    summary = jax.jit(summarise_chunk)(job, key_for(0, 0), 0, planned.chunk_size)
+    assert summary.moments.size == planned.chunk_size
 
 
 def test_import_leaves_x64_off():

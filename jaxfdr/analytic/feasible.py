@@ -35,11 +35,15 @@ def _contest_row(adversary: Adversary, metric: str, value: float, error: float) 
     return bracketed(model, repr(adversary.procedure), metric, value, error)
 
 
+def _process_on(size: int, adversary: Adversary, direction: Any) -> AdaptiveMeans:
+    options: dict[str, Any] = {"versus": adversary.versus, "measure": adversary.measure, "grid": size}
+    return AdaptiveMeans(adversary.n, adversary.procedure, direction, **options)
+
+
 def process_for(adversary: Adversary, direction: Any, tolerance: float) -> tuple[AdaptiveMeans, Settled]:
     """The process that goes furthest in `direction`, on a grid fine enough to pin down X and Y as well."""
     settled = adversary.support(direction, lambda found: Extreme(math.inf, *(tolerance * (1 + found.point))))
-    options: dict[str, Any] = {"versus": adversary.versus, "measure": adversary.measure, "grid": settled.size}
-    return AdaptiveMeans(adversary.n, adversary.procedure, direction, **options), settled
+    return _process_on(settled.size, adversary, direction), settled
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -55,11 +59,11 @@ class FeasibleSet(Result):
     outer: np.ndarray
     adversary: Adversary
     tolerance: float
+    _grid_sizes: list[int]
 
     def process(self, index: int) -> AdaptiveMeans:
         """The process behind `boundary[index]`, as a model for `simulate`."""
-        with jax.enable_x64(True):
-            return process_for(self.adversary, self.directions[index], self.tolerance)[0]
+        return _process_on(self._grid_sizes[index], self.adversary, self.directions[index])
 
     def two_point_path(self, height: float, probabilities: Any = None) -> np.ndarray:
         """The pairs that `TwoPoint` models of this height give, as their probability runs from 0 to 1."""
@@ -124,6 +128,7 @@ def feasible_set(
         outer=outer_polygon(tangents),
         adversary=adversary,
         tolerance=tolerance,
+        _grid_sizes=[each.size for each in listed],
     )
 
 

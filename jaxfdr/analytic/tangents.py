@@ -14,12 +14,17 @@ _ROUNDING = 1e-7
 
 
 class Tangent(NamedTuple):
-    """The furthest point along the normal at `angle`, the error in that reach, and whether it settled."""
+    """The furthest point along the normal at `angle`, the error in that reach, and whether it settled.
+
+    `size` is the grid that gave it. A tangent that is no `vertex` serves the outer polygon alone.
+    """
 
     angle: float
     point: np.ndarray
     error: float
     met: bool
+    size: int
+    vertex: bool = True
 
     @property
     def normal(self) -> np.ndarray:
@@ -47,33 +52,60 @@ def _may_bulge(first: Tangent, second: Tangent) -> bool:
     return first.angle + _ROUNDING < _chord_angle(first, second) < second.angle - _ROUNDING
 
 
-def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[float], None]) -> list[Tangent]:
-    """Probes along the normal of each chord, until the set reaches no further than the tolerance past any."""
+def _sticks_out(point: np.ndarray, tangents: list[Tangent], tolerance: float) -> bool:
+    """Whether `point` lies past the line of a tangent, by more than both can be off."""
+    normals = np.array([each.normal for each in tangents])
+    reaches = np.array([each.normal @ each.point + each.error for each in tangents])
+    return bool(np.any(normals @ point - reaches > tolerance * np.abs(normals) @ (1 + np.abs(point))))
 
-    def tangent(angle: float) -> Tangent:
+
+def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[float], None]) -> list[Tangent]:
+    """Probes along the normal of each chord, until the set reaches no further than the tolerance past any.
+
+    Along an almost straight edge many processes tie. A probe there finds the right line, but its point
+    can slide along that line, even out of the set. So only a probe that passes its chord is a vertex.
+    """
+
+    def tangent(angle: float, behind: list[Tangent] | None = None) -> Tangent:
         normal = _normal(angle)
-        settled = adversary.support(normal, lambda found: Extreme(tolerance * _scale(normal, found.point)))
-        return Tangent(angle, Extreme(*settled.values).point, settled.errors[0], settled.met)
+
+        def allowed(found: Extreme) -> Extreme:
+            misplaced = behind and _sticks_out(found.point, behind, tolerance)
+            return Extreme(0 if misplaced else tolerance * _scale(normal, found.point))
+
+        settled = adversary.support(normal, allowed)
+        return Tangent(angle, Extreme(*settled.values).point, settled.errors[0], settled.met, settled.size)
 
     # The first goes alone, and compiles for the rest.
     found = [tangent(0.0), *on_every_core(tangent, np.arange(1, 8) * math.tau / 8)]
-    chords = list(zip(found, [*found[1:], found[0]._replace(angle=math.tau)], strict=True))
-    while chords and len(found) < MOST_TANGENTS:
-        chords = [chord for chord in chords if _may_bulge(*chord)]
-        probes = on_every_core(tangent, [_chord_angle(*chord) for chord in chords])
-        found += probes
-        halves = []
-        for (first, second), probe in zip(chords, probes, strict=True):
-            allowed = tolerance * min(_scale(probe.normal, end.point) for end in (first, second))
-            if probe.normal @ (probe.point - first.point) > max(allowed, probe.error):
-                halves += [(first, probe), (probe, second)]
-        chords = halves
+    probed: set[tuple[float, ...]] = set()
+    while len(found) < MOST_TANGENTS:
+        for index, each in enumerate(found):
+            if each.vertex and _sticks_out(each.point, found, tolerance):
+                finer = tangent(each.angle, behind=found)
+                found[index] = finer._replace(vertex=finer.met)
+        vertices = sorted((each for each in found if each.vertex), key=lambda each: each.angle)
+        ends = [*vertices[1:], vertices[0]._replace(angle=vertices[0].angle + math.tau)]
+        chords = {
+            (*first.point, *second.point): (first, second)
+            for first, second in zip(vertices, ends, strict=True)
+            if _may_bulge(first, second) and (*first.point, *second.point) not in probed
+        }
+        if not chords:
+            break
+        probed.update(chords)
+        probes = on_every_core(tangent, [_chord_angle(*chord) % math.tau for chord in chords.values()])
+        for chord, probe in zip(chords.values(), probes, strict=True):
+            allowed = tolerance * min(_scale(probe.normal, end.point) for end in chord)
+            bulge = probe.normal @ (probe.point - chord[0].point)
+            found.append(probe._replace(vertex=bulge > max(allowed, probe.error)))
         report(1)
     return sorted(found, key=lambda each: each.angle)
 
 
 def distinct(tangents: list[Tangent]) -> list[Tangent]:
-    """One tangent for each point, as a corner answers for a whole fan of directions."""
+    """One tangent for each vertex, as a corner answers for a whole fan of directions."""
+    tangents = [each for each in tangents if each.vertex]
     moved = [
         each
         for each, before in zip(tangents, [tangents[-1], *tangents[:-1]], strict=True)
@@ -86,7 +118,7 @@ def outer_polygon(tangents: list[Tangent]) -> np.ndarray:
     """The corners, anticlockwise, of what lies behind every tangent once each is moved out by its error."""
     from scipy.spatial import HalfspaceIntersection
 
-    centre = np.mean([each.point for each in tangents], axis=0)
+    centre = np.mean([each.point for each in tangents if each.vertex], axis=0)
 
     def half_plane(tangent: Tangent) -> list[float]:
         normal = tangent.normal

@@ -192,7 +192,9 @@ class StudentT(Noise):
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         # Bailey's polar method: stretch the radius of a normal pair, and keep one coordinate.
         first, second = computed_once(draws.normal(0)), draws.normal(1)
-        stretch = computed_once(jnp.maximum((first * first + second * second) * jnp.float32(1 / self.df), 1e-20))
+        stretch = computed_once(
+            jnp.maximum((first * first + second * second) * jnp.float32(1 / self.df), 1e-20)
+        )
         return first * jnp.sqrt(jnp.expm1(stretch) / stretch), state
 
     def score(self, noise: Array) -> Array:

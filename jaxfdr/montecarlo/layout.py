@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from jaxfdr.draws import ROW_MULTIPLE
 from jaxfdr.errors import InputError
 
 MOST_STORED_TESTS = 1 << 24
@@ -147,7 +148,7 @@ def _accelerator_layout(demand: Demand, replicates: int, memory: int) -> Layout:
     fitting = _next_power(memory // (192 * max(demand.stored, 256)), 2, 1)
     # 2^18 lanes fill a card. More spare launches, but only a short replicate leaves the time for them.
     lanes = min(fitting, _next_power(replicates, 4, 256), 1 << 20 if demand.tests <= 4096 else 1 << 18)
-    rows = _UNROLLED_STEPS
+    rows = ROW_MULTIPLE
     if demand.stored:  # a tile of 2^23 tests outlasts its launch
         rows = max(rows, min((1 << 23) // lanes, _next_power(demand.stored, 2, 1) // 8))
     # A GPU asks the host after every turn of a loop, unless the compiler knows its length.
@@ -155,7 +156,9 @@ def _accelerator_layout(demand: Demand, replicates: int, memory: int) -> Layout:
         _round_up(tile_count(demand.tests, rows), bits=4),
         _round_up(tile_count(demand.tail_nulls, rows), bits=2),
     )
-    return Layout(lanes, rows, sum(tiles) * rows if demand.stored else 0, _UNROLLED_STEPS, tiles, one_block=True)
+    return Layout(
+        lanes, rows, sum(tiles) * rows if demand.stored else 0, _UNROLLED_STEPS, tiles, one_block=True
+    )
 
 
 def regression_layout(entries: int, device: Any) -> Layout:

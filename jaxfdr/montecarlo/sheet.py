@@ -140,7 +140,9 @@ def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Arr
     z = tiles.z.reshape(-1, lanes)
 
     batteries = computed_once(z[:n].T)
-    tests = Tests(computed_once(gaussian.fast_pvalue(batteries, procedure.sides)), batteries.astype(jnp.float64))
+    tests = Tests(
+        computed_once(gaussian.fast_pvalue(batteries, procedure.sides)), batteries.astype(jnp.float64)
+    )
     rejected = jnp.pad(computed_once(jax.vmap(procedure.reject)(tests)).T, ((0, len(z) - n), (0, 0)))
 
     def add(tally: Tally, each: tuple[Tile, Array]) -> tuple[Tally, None]:

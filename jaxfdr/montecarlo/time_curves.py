@@ -83,9 +83,7 @@ def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) ->
         rejected = pvalue <= level
         counts = counts + jnp.stack(jnp.broadcast_arrays(rejected & null, rejected & ~null, ~null))
         false, true, non_nulls = counts
-        reading = _Reading(
-            lanes.wealth(state), false / jnp.maximum(false + true, 1), true, non_nulls
-        )
+        reading = _Reading(lanes.wealth(state), false / jnp.maximum(false + true, 1), true, non_nulls)
         # Each test overwrites the slot of the next time, so the test at that time has the last word.
         readings = lax.dynamic_update_index_in_dim(readings, jnp.stack(reading), taken, 0)
         taken = taken + (position + 1 == times[jnp.minimum(taken, len(times) - 1)])

@@ -11,8 +11,8 @@ from jax import Array
 from jax.scipy.special import logit
 
 from jaxfdr import checks
-from jaxfdr.errors import InputError
 from jaxfdr.elementary import exp2, polynomial_fit
+from jaxfdr.errors import InputError
 from jaxfdr.gaussian import SMALLEST_LEVEL
 from jaxfdr.procedures.base import RATES, Stream
 from jaxfdr.runtime import constant
