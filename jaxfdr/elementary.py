@@ -60,6 +60,7 @@ def log(x: Array) -> Array:
     """log x, for a normal float x > 0."""
     if x.dtype != jnp.float64:
         return jnp.log(x)
+    # The mantissa is taken between √½ and √2, so that nothing cancels near x = 1.
     above_root_half = lax.bitcast_convert_type(x, jnp.int64) - np.float64(math.sqrt(0.5)).view(np.int64)
     exponent = (above_root_half >> jnp.finfo(x.dtype).nmant).astype(jnp.int32).astype(x.dtype)
     mantissa = x * power_of_two(-exponent)

@@ -66,12 +66,14 @@ def test_terms(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> TestTe
     # Both the power and its complement come from a small tail, so mean² × miss never cancels.
     near = threshold - score(mean, sides)
     small = upper_tail(jnp.where(near > 0, near, -near))
-    power, miss = jnp.where(near > 0, small, 1 - small), jnp.where(near > 0, 1 - small, small)
+    power = jnp.where(near > 0, small, 1 - small)
+    miss = jnp.where(near > 0, 1 - small, small)
     edges = (near - 2 * shrink) * density(near)
     if sides == 2:
         far = threshold + jnp.abs(mean)
         beyond = upper_tail(far)
-        power, miss, edges = power + beyond, miss - beyond, edges + (far - 2 * shrink) * density(far)
+        power, miss = power + beyond, miss - beyond
+        edges = edges + (far - 2 * shrink) * density(far)
     return TestTerms(power, miss, edges + (1 + shrink * shrink) * power)
 
 

@@ -31,9 +31,17 @@ class Outcome(NamedTuple):
         loss: Array, rejections: Array, false: Array, oracle_loss: Array, non_nulls: Array
     ) -> "Outcome":
         """A replicate's outcome from its sums over the tests."""
-        shares, none = (false / jnp.maximum(rejections, 1), jnp.minimum(false, 1)), jnp.zeros_like(loss)
         return Outcome(
-            loss, rejections, false, rejections - false, *shares, oracle_loss, non_nulls, none, none
+            loss=loss,
+            rejections=rejections,
+            false_rejections=false,
+            true_rejections=rejections - false,
+            false_share=false / jnp.maximum(rejections, 1),
+            any_false=jnp.minimum(false, 1),
+            oracle_loss=oracle_loss,
+            non_nulls=non_nulls,
+            first_control=jnp.zeros_like(loss),
+            second_control=jnp.zeros_like(loss),
         )
 
 
@@ -116,7 +124,8 @@ def threshold_oracle(means: np.ndarray, counts: np.ndarray, exponent: float) -> 
     from scipy.optimize import minimize_scalar
 
     sizes, index = np.unique(np.abs(means), return_inverse=True)
-    counts, moment = np.bincount(index, counts), float(gaussian.absolute_moment(exponent))
+    counts = np.bincount(index, counts)
+    moment = float(gaussian.absolute_moment(exponent))
 
     def kept_beyond(z: np.ndarray) -> np.ndarray:
         half = moment / 2 * special.gammaincc((exponent + 1) / 2, z * z / 2)

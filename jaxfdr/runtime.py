@@ -76,7 +76,8 @@ def constant(values: Any) -> jax.Array:
 
 def on_every_core(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Maps `function` over `items` in float64, from one thread per core."""
-    device = current_device()
+    # The caller's own setting, even if that is none: any other would compile everything a second time.
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def run(item: Any) -> Any:
         with in_float64(device):

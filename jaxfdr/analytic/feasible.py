@@ -59,7 +59,7 @@ class FeasibleSet(Result):
     outer: np.ndarray
     adversary: Adversary
     tolerance: float
-    _grid_sizes: list[int]
+    _grid_sizes: Sequence[int] = ()
 
     def process(self, index: int) -> AdaptiveMeans:
         """The process behind `boundary[index]`, as a model for `simulate`."""

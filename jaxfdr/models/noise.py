@@ -101,9 +101,11 @@ class AR1(Noise):
         return _shared_normals(draws, 1)[0]
 
     def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
-        state, noise = draws.scan(
-            lambda last, fresh: (_blend(self.rho, last, fresh),) * 2, state, draws.normal()
-        )
+        def step(last: Array, fresh: Array) -> tuple[Array, Array]:
+            noise = _blend(self.rho, last, fresh)
+            return noise, noise
+
+        state, noise = draws.scan(step, state, draws.normal())
         return noise, state
 
     def score(self, noise: Array) -> Array:

@@ -92,6 +92,7 @@ class WeakLpBall(_PowerBall):
     """The k-th largest |mean| is at most eta (n / k)^(1/p)."""
 
     def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
-        xp, order = heights.__array_namespace__(), (-heights).argsort(stable=True)
+        xp = heights.__array_namespace__()
+        order = (-heights).argsort(stable=True)
         ranks = counts[order].cumsum()[order.argsort()].clip(min=1e-100)
         return xp.minimum(heights, self.eta * xp.exp((xp.log(n / ranks) / self.p).clip(max=700))), counts

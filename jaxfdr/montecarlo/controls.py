@@ -42,10 +42,8 @@ class LeaveOneOut(eqx.Module):
 
     def weighted(self, outcome: Outcome, threshold: Array, sides: int) -> Outcome:
         """Fills the controls: their means are the expected numbers of spikes and of nulls."""
-        means, cutoff = (
-            jnp.stack([self.height, 0]).astype(jnp.float32)[:, None],
-            threshold.astype(jnp.float32),
-        )
+        means = jnp.stack([self.height, 0]).astype(jnp.float32)[:, None]
+        cutoff = threshold.astype(jnp.float32)
         chances = gaussian.fast_pvalue(cutoff - means, 1)
         chances += gaussian.fast_pvalue(cutoff + means, 1) if sides == 2 else 0
         counts = jnp.stack([outcome.true_rejections, outcome.false_rejections])
@@ -106,9 +104,8 @@ def control_means(controls: LeaveOneOut | ConditionalRisk, model: Model) -> dict
     signals = model.signals()
     assert signals is not None
     spikes = signals.trials * (1 if signals.prob is None else signals.prob) * bool(controls.height)
-    return {"first_control": spikes, "second_control": model.n - spikes} | (
-        {} if model.fixed else {"non_nulls": spikes}
-    )
+    means = {"first_control": spikes, "second_control": model.n - spikes}
+    return means if model.fixed else means | {"non_nulls": spikes}
 
 
 def regress_out(
@@ -118,21 +115,24 @@ def regress_out(
 
     A control is left out if it rests on few events, or misses its mean as one with an unseen tail would.
     """
-    fields, change = Outcome._fields, np.eye(means.size)
-    means, targets = means.copy(), np.array(list(known.values()))
+    fields = Outcome._fields
+    means = means.copy()
+    targets = np.array(list(known.values()))
+    change = np.eye(means.size)
     rounding = np.zeros(means.size)
-    for procedure, row in enumerate(means):
-        loss = procedure * len(fields) + fields.index("loss")
-        places = procedure * len(fields) + np.array([fields.index(name) for name in known])
-        errors, spreads = means.flat[places] - targets, np.sqrt(covariance[places, places])
-        sizes = np.where(targets > 0, targets, row[fields.index("loss")])
+    for start in range(0, means.size, len(fields)):
+        loss, rejections = (start + fields.index(name) for name in ("loss", "rejections"))
+        places = start + np.array([fields.index(name) for name in known])
+        errors = means.flat[places] - targets
+        spreads = np.sqrt(covariance[places, places])
+        sizes = np.where(targets > 0, targets, means.flat[loss])
         sound = (spreads > 1e-12 * sizes) & (spreads < _NOISIEST * sizes) & (np.abs(errors) < 5 * spreads)
         # What the controls leave comes from the rejections, so its spread is known only if they are many.
-        rejections = procedure * len(fields) + fields.index("rejections")
         sound &= np.sqrt(covariance[rejections, rejections]) < _NOISIEST * means.flat[rejections]
         places, errors, spreads = places[sound], errors[sound], spreads[sound]
         correlations = covariance[np.ix_(places, places)] / np.outer(spreads, spreads)
         slopes = np.linalg.lstsq(correlations, covariance[places, loss] / spreads, rcond=1e-6)[0] / spreads
         means.flat[loss] -= slopes @ errors
-        change[loss, places], rounding[loss] = -slopes, (_ROUNDING * means.flat[loss]) ** 2 * sound.any()
+        change[loss, places] = -slopes
+        rounding[loss] = (_ROUNDING * means.flat[loss]) ** 2 * sound.any()
     return means, change @ covariance @ change.T + np.diag(rounding)

@@ -85,7 +85,8 @@ def run_dense(
     model: Model, families: Sequence[Stream], draws: Draws, sheet: Sheet, scorer: Scorer
 ) -> tuple[Sheet, list[Array], Array]:
     """Returns the filled sheet, the outcomes of each stacked family of streams, and an underflow flag."""
-    rows, n = scorer.layout.rows, jnp.asarray(model.n, jnp.int64)
+    rows = scorer.layout.rows
+    n = jnp.asarray(model.n, jnp.int64)
 
     def visit(index: Array, carry: tuple[ModelRun, list[StreamRun], Sheet]) -> Any:
         source, runs, sheet = carry

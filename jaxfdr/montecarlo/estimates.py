@@ -64,11 +64,9 @@ class Estimates(NamedTuple):
         above, gradient, _ = self._linearise(Metric("loss", above=1), procedure)
         below, other_gradient, _ = self._linearise(Metric("loss", above=1), baseline)
         ratio = above / below
-        stderr = (
-            self._stderr((gradient - ratio * other_gradient) / below, ratio)
-            if self.loss_has_variance
-            else math.nan
-        )
+        if not self.loss_has_variance:
+            return ratio, *_UNDEFINED[1:]
+        stderr = self._stderr((gradient - ratio * other_gradient) / below, ratio)
         return ratio, stderr, ratio - self._quantile * stderr, ratio + self._quantile * stderr
 
     @property
@@ -77,17 +75,19 @@ class Estimates(NamedTuple):
 
     def _linearise(self, metric: Metric, procedure: int) -> tuple[float, np.ndarray, float]:
         """The metric, its gradient for the delta method, and how far one more event would move it."""
-        expected, gradient = self.kind(*self.means[procedure].tolist()), np.zeros_like(self.means)
+        expected = self.kind(*self.means[procedure].tolist())
+        gradient = np.zeros_like(self.means)
         divisor = metric.divisor(expected)
         if divisor == 0:
             return math.nan, gradient.ravel(), 0.0
-        value, slope = metric.of(expected), metric.scale / divisor
+        value = metric.of(expected)
+        slope = metric.scale / divisor
         gradient[procedure, self.kind._fields.index(metric.numerator)] = slope
         if metric.denominator:
             gradient[procedure, self.kind._fields.index(metric.denominator)] = -value / divisor
-        event = (
-            0 if metric.numerator in self.exact else self.typical_loss if metric.numerator == "loss" else 1
-        )
+        if metric.numerator in self.exact:
+            return value, gradient.ravel(), 0.0
+        event = self.typical_loss if metric.numerator == "loss" else 1
         return value, gradient.ravel(), slope * event / self.replicates
 
     def _stderr(self, gradient: np.ndarray, value: float) -> float:
@@ -102,10 +102,11 @@ def _gamma_interval(mean: float, stderr: float) -> tuple[float, float]:
 
     It is the exact Poisson interval for a rare event, and tends to mean ± 1.96 stderr for a common one.
     """
-    events, size = (mean / stderr) ** 2, stderr**2 / mean
-    return float(size * special.gammaincinv(events, _TAIL)), float(
-        size * special.gammainccinv(events + 1, _TAIL)
-    )
+    events = (mean / stderr) ** 2
+    size = stderr**2 / mean
+    low = size * special.gammaincinv(events, _TAIL)
+    high = size * special.gammainccinv(events + 1, _TAIL)
+    return float(low), float(high)
 
 
 def quantile_figure(histogram: Histogram, procedure: int, probability: float) -> Figure:

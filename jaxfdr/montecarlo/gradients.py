@@ -33,14 +33,12 @@ def losses_and_slopes(procedure: Procedure, noise: Noise, means: Array, draws: D
 
     def estimation_error(mean: Array, error: Array) -> Array:
         z = mean + error
-        rejected = rejections(
-            procedure, Tests(gaussian.fast_pvalue(z.astype(jnp.float32), procedure.sides), z)
-        )
+        rejected = rejections(procedure, Tests(gaussian.fast_pvalue(z, procedure.sides), z))
         return jnp.where(rejected, error - procedure.shrinkage(z), -mean)
 
-    both = jax.vmap(estimation_error, in_axes=1, out_axes=1)(
-        jnp.tile(jnp.broadcast_to(means, errors.shape), 2), jnp.hstack([errors, -errors]).astype(float)
-    ).reshape(len(means), 2, -1)
+    twice = jnp.tile(jnp.broadcast_to(means, errors.shape), 2)
+    mirrored = jnp.hstack([errors, -errors]).astype(float)
+    both = jax.vmap(estimation_error, in_axes=1, out_axes=1)(twice, mirrored).reshape(len(means), 2, -1)
     plus, minus = (both * both).sum(0)
     return (plus + minus) / 2, noise.score(errors.astype(float)) * (plus - minus) / 2 - both.sum(1)
 

@@ -44,7 +44,8 @@ class Job(eqx.Module):
 
     def prepared(self) -> "Job":
         """The job with its procedures' tables worked out."""
-        n, most = jnp.asarray(self.model.n, float), self.layout.capacity + self.layout.rows
+        n = jnp.asarray(self.model.n, float)
+        most = self.layout.capacity + self.layout.rows
         batteries = tuple(
             map_family(lambda each: each.prepared(n, most), family)
             if isinstance(family, Thresholding)
@@ -73,11 +74,8 @@ class Job(eqx.Module):
         if self.tail is None:
             sheet, outcomes, underflowed = run_dense(self.model, self.streams, draws, sheet, scorer)
         else:
-            sheet, outcomes, underflowed = (
-                fill_tail(self.model, self.tail, draws, sheet, self.layout),
-                [],
-                jnp.array(False),
-            )
+            sheet = fill_tail(self.model, self.tail, draws, sheet, self.layout)
+            outcomes, underflowed = [], jnp.array(False)
 
         def judged(procedure: Thresholding | Battery) -> Array:
             if isinstance(procedure, Battery):

@@ -107,7 +107,7 @@ def choose_layout(n: int, demand: Demand, replicates: int, device: Any) -> Layou
     if demand.has_streams and n > MOST_STREAM_TESTS:
         raise InputError(f"A stream can have at most {MOST_STREAM_TESTS:,} tests, not {n:,}.")
     if device.platform != "cpu":
-        return _accelerator_layout(demand, replicates, _memory_of(device))
+        return _accelerator_layout(n, demand, replicates, _memory_of(device))
     return _stream_layout(demand, replicates) if demand.has_streams else _battery_layout(n, demand)
 
 
@@ -143,7 +143,7 @@ def _memory_of(device: Any) -> int:
     return int((device.memory_stats() or {})["bytes_limit"])
 
 
-def _accelerator_layout(demand: Demand, replicates: int, memory: int) -> Layout:
+def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) -> Layout:
     # A stored test takes 12 bytes, two chunks are in flight, and working arrays need room as well.
     fitting = _next_power(memory // (192 * max(demand.stored, 256)), 2, 1)
     # 2^18 lanes fill a card. More spare launches, but only a short replicate leaves the time for them.
@@ -152,9 +152,10 @@ def _accelerator_layout(demand: Demand, replicates: int, memory: int) -> Layout:
     if demand.stored:  # a tile of 2^23 tests outlasts its launch
         rows = max(rows, min((1 << 23) // lanes, _next_power(demand.stored, 2, 1) // 8))
     # A GPU asks the host after every turn of a loop, unless the compiler knows its length.
+    # The tail path's lengths move with q and the signals, so they come in coarser steps.
     tiles = Tiles(
-        _round_up(tile_count(demand.tests, rows), bits=4),
-        _round_up(tile_count(demand.tail_nulls, rows), bits=2),
+        _round_up(tile_count(demand.tests, rows), bits=4 if demand.tests == n else 1),
+        _round_up(tile_count(demand.tail_nulls, rows), bits=1),
     )
     return Layout(
         lanes, rows, sum(tiles) * rows if demand.stored else 0, _UNROLLED_STEPS, tiles, one_block=True

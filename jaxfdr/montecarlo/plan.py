@@ -43,6 +43,7 @@ class Plan(NamedTuple):
 
 
 def _families(procedures: Sequence[Procedure], streams: bool) -> tuple[tuple[Any, ...], list[int]]:
+    """The streams, or the batteries, with those of one form stacked; and their indices in that order."""
     members: dict[Any, list[int]] = {}
     for index, procedure in enumerate(procedures):
         if isinstance(procedure, Stream) == streams:
@@ -62,12 +63,13 @@ def make_plan(
     procedures = [each.within(model.n) if isinstance(each, Stream) else each for each in procedures]
     streams, stream_order = _families(procedures, streams=True)
     batteries, battery_order = _families(procedures, streams=False)
+    source, tail = model, None
     if isinstance(model, Regression):
         if batteries or method == "tail" or scoring.loss is not None or scoring.oracle == "threshold":
             raise InputError(
                 "A Regression needs stream procedures, squared loss, and the ideal or count oracle."
             )
-        source, tail, array_size = model, None, model.n
+        array_size = model.n
         layout = regression_layout(model.n * model.rows, device)
         cost = 8 * model.n * (model.rows + 100)
     else:

@@ -45,11 +45,11 @@ def _sharded(kernel: Kernel, devices: tuple[Any, ...]) -> Kernel:
 
     def own_chunk(job: Job, keys: Any, firsts: Any, sizes: Any, *rest: Any) -> Summary:
         index = lax.axis_index("chunks")
-        return lax.all_gather(
-            kernel(job, *(jnp.asarray(each)[index] for each in (keys, firsts, sizes)), *rest), "chunks"
-        )
+        own = (jnp.asarray(each)[index] for each in (keys, firsts, sizes))
+        return lax.all_gather(kernel(job, *own, *rest), "chunks")
 
-    whole, mesh = PartitionSpec(), Mesh(np.array(devices), ("chunks",))
+    whole = PartitionSpec()
+    mesh = Mesh(np.array(devices), ("chunks",))
     return tuned_jit(jax.shard_map(own_chunk, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False))
 
 
@@ -57,10 +57,15 @@ _compiled = functools.cache(tuned_jit)
 
 
 class _Launcher:
+    """Runs one chunk on each device, and halves the batch whenever memory runs out."""
+
     def __init__(
         self, kernel: Kernel, job: Job, extras: tuple[Any, ...], seed: int, devices: Sequence[Any]
     ) -> None:
-        self.kernel, self.extras, self.seed, self.devices = kernel, extras, seed, tuple(devices)
+        self.kernel = kernel
+        self.extras = extras
+        self.seed = seed
+        self.devices = tuple(devices)
         self.job = jax.device_put(job, devices[0]) if len(devices) == 1 else job
         self.local = next(device for device in devices if device.process_index == jax.process_index())
 
@@ -98,11 +103,13 @@ def chunk_summaries(
     kernel: Kernel, plan: Plan, seed: int, replicates: range, devices: Sequence[Any], *extras: Any
 ) -> Iterator[Summary]:
     """The summary of each chunk of `replicates`, in order. Chunks end at multiples of the plan's size."""
-    size, launch = plan.chunk_size, _Launcher(kernel, plan.job, extras, seed, devices)
+    size = plan.chunk_size
+    launch = _Launcher(kernel, plan.job, extras, seed, devices)
     starts = range(replicates.start // size * size, replicates.stop, size)
     chunks = (range(max(start, replicates.start), min(start + size, replicates.stop)) for start in starts)
     pending: deque[Future[list[Summary]]] = deque()
-    pool = ThreadPoolExecutor(workers := worker_count(plan, devices))
+    workers = worker_count(plan, devices)
+    pool = ThreadPoolExecutor(workers)
     try:
         while True:
             while len(pending) < 2 * workers and (batch := list(islice(chunks, len(devices)))):

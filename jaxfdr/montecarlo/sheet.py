@@ -135,7 +135,7 @@ def judge(procedure: Thresholding, sheet: Sheet, n: Array, scorer: Scorer) -> Ar
 
 def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Array:
     """The same for a procedure that takes each battery of n tests as one array."""
-    rows, lanes = scorer.layout.rows, scorer.layout.lanes
+    rows, lanes = sheet.tiles.noise.shape[1:]
     tiles = Tile(*(stack[: tile_count(n, rows)] for stack in sheet.tiles))
     z = tiles.z.reshape(-1, lanes)
 

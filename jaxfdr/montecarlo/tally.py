@@ -68,7 +68,8 @@ class Scorer(NamedTuple):
     controls: LeaveOneOut | ConditionalRisk | None
 
     def empty(self) -> Tally:
-        floats, counts = jnp.zeros(self.layout.partial), jnp.zeros(self.layout.partial, jnp.int32)
+        floats = jnp.zeros(self.layout.partial)
+        counts = jnp.zeros(self.layout.partial, jnp.int32)
         return Tally(floats, counts, counts, floats, counts, floats)
 
     def add(

@@ -73,42 +73,55 @@ class Curves(Result):
         return repr(self._at(max(self.times)))
 
 
+class _Progress(NamedTuple):
+    """Streams part of the way through. `counts` are the false and true rejections, and the non-nulls."""
+
+    state: Any
+    counts: Array
+    readings: Array
+    taken: Array
+    underflowed: Array
+
+
 def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) -> Summary:
-    stream, layout = jax.tree.map(lambda leaf: leaf[0], job.streams[0]), job.layout
+    layout = job.layout
+    stream = jax.tree.map(lambda leaf: leaf[0], job.streams[0])
     lanes = stream.side_by_side(layout.lanes)
 
-    def add_test(carry: Any, test: tuple[Array, Array, Array]) -> tuple[Any, None]:
-        (state, counts, readings, taken, underflowed), (position, pvalue, null) = carry, test
-        state, level = lanes.step(state, pvalue)
+    def add_test(before: _Progress, test: tuple[Array, Array, Array]) -> tuple[_Progress, None]:
+        position, pvalue, null = test
+        state, level = lanes.step(before.state, pvalue)
         rejected = pvalue <= level
-        counts = counts + jnp.stack(jnp.broadcast_arrays(rejected & null, rejected & ~null, ~null))
+        counts = before.counts + jnp.stack(jnp.broadcast_arrays(rejected & null, rejected & ~null, ~null))
         false, true, non_nulls = counts
         reading = _Reading(lanes.wealth(state), false / jnp.maximum(false + true, 1), true, non_nulls)
         # Each test overwrites the slot of the next time, so the test at that time has the last word.
-        readings = lax.dynamic_update_index_in_dim(readings, jnp.stack(reading), taken, 0)
-        taken = taken + (position + 1 == times[jnp.minimum(taken, len(times) - 1)])
-        return (state, counts, readings, taken, underflowed | is_unresolved(rejected, level)), None
+        readings = lax.dynamic_update_index_in_dim(before.readings, jnp.stack(reading), before.taken, 0)
+        taken = before.taken + (position + 1 == times[jnp.minimum(before.taken, len(times) - 1)])
+        return _Progress(
+            state, counts, readings, taken, before.underflowed | is_unresolved(rejected, level)
+        ), None
 
     def add_block(summary: Summary, draws: Draws, counted: Array) -> Summary:
-        def add_tile(index: Array, carry: tuple[ModelRun, Any]) -> tuple[ModelRun, Any]:
+        def add_tile(index: Array, carry: tuple[ModelRun, _Progress]) -> tuple[ModelRun, _Progress]:
+            run, progress = carry
             here = draws.at(index * layout.rows, layout.rows)
-            tile, run = carry[0].next_tile(job.model, here, jnp.asarray(job.model.n))
-            tests = (
-                here.positions[:, 0],
-                gaussian.fast_pvalue(tile.z, stream.sides),
-                is_null(tile.mean, stream.sides),
-            )
-            return run, here.scan(add_test, carry[1], tests)[0]
+            tile, run = run.next_tile(job.model, here, jnp.asarray(job.model.n))
+            pvalues = gaussian.fast_pvalue(tile.z, stream.sides)
+            tests = here.positions[:, 0], pvalues, is_null(tile.mean, stream.sides)
+            return run, here.scan(add_test, progress, tests)[0]
 
-        state = lanes.init()
-        blank = jnp.zeros((len(times) + 1, len(_Reading._fields), layout.lanes))
-        start = state, jnp.zeros((3, layout.lanes)), blank, jnp.int64(0), jnp.zeros(layout.lanes, bool)
-        tiles = layout.test_tiles(job.model.n)
-        _, (_, _, readings, _, underflowed) = lax.fori_loop(
-            0, tiles, add_tile, (ModelRun.start(job.model, draws), start)
+        start = _Progress(
+            state=lanes.init(),
+            counts=jnp.zeros((3, layout.lanes)),
+            readings=jnp.zeros((len(times) + 1, len(_Reading._fields), layout.lanes)),
+            taken=jnp.int64(0),
+            underflowed=jnp.zeros(layout.lanes, bool),
         )
-        moments = summary.moments.merged(Moments.of(readings[:-1], counted))
-        return Summary(moments, None, summary.underflowed | underflowed.any())
+        run = ModelRun.start(job.model, draws)
+        _, end = lax.fori_loop(0, layout.test_tiles(job.model.n), add_tile, (run, start))
+        moments = summary.moments.merged(Moments.of(end.readings[:-1], counted))
+        return Summary(moments, None, summary.underflowed | end.underflowed.any())
 
     empty = Summary(Moments.empty(len(times), len(_Reading._fields)), None, jnp.array(False))
     return fold_blocks(add_block, empty, layout, key, first, size)
@@ -124,16 +137,18 @@ def curves(
     progress: bool = True,
 ) -> Curves:
     """The mean wealth, the FDR and the power of streams at up to `points` evenly spaced times."""
-    model, count, seed = require_model(model), checks.replicates(replicates), checks.seed(seed)
+    model = require_model(model)
+    count = checks.replicates(replicates)
+    seed = checks.seed(seed)
     streams = [checks.instance("A procedure", p, Stream, "a stream") for p in procedure_list(procedures)]
     points = min(checks.whole("points", points, "[1, 1000]"), model.n)
-    times, device, rows = np.arange(1, points + 1) * model.n // points, current_device(), []
+    times = np.arange(1, points + 1) * model.n // points
+    rows = []
     with jax.enable_x64(True), progress_bar("Simulating", count * len(streams), progress) as report:
         for stream in streams:
-            plan = make_plan(model, [stream], Scoring(), "dense", count, device)
-            summary = merged(
-                chunk_summaries(_summarise, plan, seed, range(count), local_devices(), times), report
-            )
+            plan = make_plan(model, [stream], Scoring(), "dense", count, current_device())
+            chunks = chunk_summaries(_summarise, plan, seed, range(count), local_devices(), times)
+            summary = merged(chunks, report)
             labels = repr(model), repr(stream)
             for sums, products in zip(*summary.moments[1:], strict=True):
                 covariance = np.nan_to_num(products) / (count * (count - 1.0))

@@ -39,11 +39,9 @@ def _smoother_weights() -> np.ndarray:
 
 
 def _lambda(name: str, value: Any) -> float | Word:
-    return (
-        Word(checks.choice("lam", value, ["smoother"]))
-        if isinstance(value, str)
-        else checks.real(name, value, RATES)
-    )
+    if isinstance(value, str):
+        return Word(checks.choice("lam", value, ["smoother"]))
+    return checks.real(name, value, RATES)
 
 
 class Storey(Thresholding):
@@ -65,10 +63,8 @@ class Storey(Thresholding):
         """π0. It is 1 where the data cannot support less: too few tests, or none above `lam`."""
         if isinstance(self.lam, Word):
             counts = jnp.stack([count_above(lam) for lam in _SMOOTHER_LAMBDAS])
-            share, seen = (
-                jnp.tensordot(_smoother_weights() / (1 - _SMOOTHER_LAMBDAS), counts, 1) / n,
-                counts[-1],
-            )
+            seen = counts[-1]
+            share = jnp.tensordot(_smoother_weights() / (1 - _SMOOTHER_LAMBDAS), counts, 1) / n
         else:
             seen = count_above(self.lam)
             share = (seen + self._guarded) / (n * (1 - self.lam))
@@ -77,7 +73,8 @@ class Storey(Thresholding):
         return jnp.where((seen > 0) & (share > 0) & (n >= FEWEST_FOR_PI0), jnp.minimum(share, 1), 1)
 
     def threshold(self, scores: Scores) -> Array:
-        n, highest = scores.n, self.lam if self._guarded else 1
+        n = scores.n
+        highest = self.lam if self._guarded else 1
         step = self.q / n / self.null_share(lambda lam: scores.count_above(jnp.asarray(lam)), n)
         return step_up(
             scores, lambda k: jnp.where(k > 0, scores.cutoff(jnp.minimum(k * step, highest)), jnp.inf)

@@ -15,9 +15,8 @@ def step_unless_missing(stream: Stream, state: Any, pvalue: Array) -> tuple[Any,
     """`stream.step`, except that a NaN is no test: it keeps the state and has no level."""
     after, level = stream.step(state, pvalue)
     missing = jnp.isnan(pvalue)
-    return jax.tree.map(lambda old, new: jnp.where(missing, old, new), state, after), jnp.where(
-        missing, jnp.nan, level
-    )
+    state = jax.tree.map(lambda old, new: jnp.where(missing, old, new), state, after)
+    return state, jnp.where(missing, jnp.nan, level)
 
 
 def stream_levels(stream: Stream, pvalues: Array) -> Array:

@@ -72,7 +72,8 @@ class FreeForm(SpendingRule):
             raise InputError("FreeForm needs two or more rising wealths, and a share for each.")
 
     def spend(self, wealth: Array) -> Array:
-        knots, logits = jnp.log(constant(self.wealths)), logit(constant(self.shares))
+        knots = jnp.log(constant(self.wealths))
+        logits = logit(constant(self.shares))
         width = 0.6 * (knots[-1] - knots[0]) / (len(knots) - 1)
         where = jnp.log(jnp.maximum(wealth, SMALLEST_LEVEL))[..., None]
         return wealth * jax.nn.sigmoid(jax.nn.softmax(-(((where - knots) / width) ** 2) / 2) @ logits)
@@ -125,7 +126,8 @@ class AlphaInvesting2008(Stream):
         return wealth / (1 + jnp.maximum(since, wealth))
 
     def update(self, state: tuple[Array, Array], level: Array, pvalue: Array) -> tuple[Array, Array]:
-        (wealth, since), rejected = state, pvalue <= level
+        wealth, since = state
+        rejected = pvalue <= level
         # This is wealth - level / (1 - level), in a form that is exactly 0 when all was staked.
         after_miss = wealth - wealth / jnp.maximum(1 + since - wealth, 1)
         return jnp.where(rejected, wealth + self.omega, after_miss), jnp.where(rejected, 1, since + 1)

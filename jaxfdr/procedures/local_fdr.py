@@ -83,18 +83,16 @@ class LocalFDR(Battery):
             nulls = jnp.logaddexp(nulls, jnp.where(is_null(mean, self.sides), term, -jnp.inf))
             return (nulls, jnp.logaddexp(everything, term)), None
 
-        (nulls, everything), _ = lax.scan(
-            add_atom, (jnp.full_like(z, -jnp.inf),) * 2, tuple(map(constant, self._prior))
-        )
+        nothing = jnp.full_like(z, -jnp.inf)
+        (nulls, everything), _ = lax.scan(add_atom, (nothing, nothing), tuple(map(constant, self._prior)))
         return jnp.exp(nulls - everything)
 
     def _estimate(self, tests: Tests) -> dict[str, Array]:
         z = jnp.clip(tests.z, -1e3, 1e3)
         sample = z if self._knows_signs(tests) else jnp.concatenate([z, -z])
         n = jnp.sum(~jnp.isnan(z))
-        null = jnp.array(
-            [0, 1, Storey(safe=False).null_share(lambda lam: jnp.sum(jnp.abs(z) < ndtri(1 - lam / 2)), n)]
-        )
+        pi0 = Storey(safe=False).null_share(lambda lam: jnp.sum(jnp.abs(z) < ndtri(1 - lam / 2)), n)
+        null = jnp.array([0, 1, pi0])
         if self.null == "empirical":
             fitted = _empirical_null(sample, n)
             null = jnp.where(jnp.isfinite(fitted).all() & (n >= FEWEST_FOR_NULL), fitted, null)

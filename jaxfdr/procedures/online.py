@@ -33,7 +33,8 @@ MEMORIES = (*(Memory(16_384 * 25**k, 32 + 8 * k) for k in range(3)), Memory(10**
 
 def logarithmic_shares(j: Any) -> Any:
     """The share of a reward that the j-th later test gets, under LOND and LORD."""
-    xp, log_j = (np, np.log(j)) if isinstance(j, np.ndarray) else (jnp, log(j))
+    xp = j.__array_namespace__()
+    log_j = np.log(j) if xp is np else log(j)
     return 0.07720838 * xp.maximum(log_j, np.log(2)) * xp.exp(-xp.sqrt(log_j)) / j
 
 
@@ -124,7 +125,8 @@ class _Spreading(Stream):
         )
 
     def update(self, state: _Rewards, level: Array, pvalue: Array) -> _Rewards:
-        design, rejected = self._design(), pvalue <= level
+        design = self._design()
+        rejected = pvalue <= level
         losses = self._form()[1].reshape(-1, *[1] * jnp.ndim(pvalue))
         charged = (pvalue > design.above) & (pvalue <= design.up_to)
         reward = jnp.where(rejected, state.next_reward, 0)

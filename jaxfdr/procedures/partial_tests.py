@@ -44,7 +44,8 @@ def until_rejection(
 
     def test(carry: Any) -> Any:
         state, index, _, log = carry
-        state, level = step_unless_missing(stream, state, pvalue := pvalue_at(index))
+        pvalue = pvalue_at(index)
+        state, level = step_unless_missing(stream, state, pvalue)
         log = None if log is None else log.at[index].set(jnp.stack([level, stream.wealth(state)]))
         return state, index + 1, pvalue <= level, log
 

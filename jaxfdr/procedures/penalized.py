@@ -31,7 +31,8 @@ class PenalizedRule(CutoffRule):
 
     def prepared(self, n: Array, most: int) -> Thresholding:
         prices = self.price(jnp.minimum(jnp.arange(1.0, most + 2), n), n)
-        cutoffs, penalties = jnp.append(jnp.inf, _signed_root(prices)), jnp.append(0, jnp.cumsum(prices))
+        cutoffs = jnp.append(jnp.inf, _signed_root(prices))
+        penalties = jnp.append(0, jnp.cumsum(prices))
         return _Tabulated(cutoffs, penalties, self.largest_size(n), sides=self.sides)
 
     def threshold(self, scores: Scores) -> Array:
@@ -46,13 +47,24 @@ def _at(table: Array, k: Array) -> Array:
     return table.at[k.astype(jnp.int32)].get(mode="clip")
 
 
+class _Walk(NamedTuple):
+    """The next size to try, and the threshold with the best gain so far."""
+
+    size: Array
+    best: Array
+    best_gain: Array
+
+
 class _Tabulated(Thresholding):
+    """A penalised rule, as its cutoff and its total penalty at each size from 0."""
+
     cutoffs: Array
     penalties: Array
     largest: Array | None
 
     def threshold(self, scores: Scores) -> Array:
-        top, floor = scores.most, jnp.asarray(-jnp.inf)
+        top = scores.most
+        floor = jnp.asarray(-jnp.inf)
         if self.largest is not None:
             top = jnp.minimum(top, self.largest)
             floor = _admitting_at_most(scores, top, scores.from_z(_at(self.cutoffs, top)))
@@ -66,23 +78,24 @@ class _Tabulated(Thresholding):
         strides = jnp.floor(3.0 ** jnp.arange(math.ceil(math.log(len(self.cutoffs), 3))))
         strides = strides.reshape(-1, *[1] * highest.ndim)
 
-        def visit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            k, best, best_gain = state
-            here = cutoff(k)
+        def visit(walk: _Walk) -> _Walk:
+            here = cutoff(walk.size)
             kept, energy = scores.count_and_energy(here)
             gain = energy - _at(self.penalties, kept)
-            best, best_gain = jnp.where(gain > best_gain, here, best), jnp.maximum(gain, best_gain)
+            best_gain = jnp.maximum(gain, walk.best_gain)
             # Each score given up takes at least cutoff² of energy. That bounds the gain of a smaller
             # size, and the bound rises as the size falls: where it fails to win, so do all between.
-            smaller = jnp.maximum(k - strides, 0)
-            bound = (
-                energy - (kept - smaller) * signed_square(_at(self.cutoffs, k)) - _at(self.penalties, smaller)
-            )
-            beaten = jnp.where(bound <= best_gain, smaller, k).min(0)
-            return jnp.clip(beaten - 1, 0, kept), best, best_gain
+            smaller = jnp.maximum(walk.size - strides, 0)
+            given_up = (kept - smaller) * signed_square(_at(self.cutoffs, walk.size))
+            bound = energy - given_up - _at(self.penalties, smaller)
+            beaten = jnp.where(bound <= best_gain, smaller, walk.size).min(0)
+            best = jnp.where(gain > walk.best_gain, here, walk.best)
+            return _Walk(jnp.clip(beaten - 1, 0, kept), best, best_gain)
 
-        start = highest, cutoff(jnp.zeros_like(highest)), jnp.zeros_like(highest)
-        return lax.while_loop(lambda state: jnp.any(state[0] > 0), visit, start)[1]
+        none = jnp.zeros_like(highest)
+        return lax.while_loop(
+            lambda walk: jnp.any(walk.size > 0), visit, _Walk(highest, cutoff(none), none)
+        ).best
 
 
 class _Bracket(NamedTuple):
@@ -102,7 +115,8 @@ def _admitting_at_most(scores: Scores, size: Array, least: Array) -> Array:
         halfway = low + (high - low) / 2
         trial = jnp.where(jnp.isinf(high), low + (jnp.abs(low) + 0.5) / 2, low + (high - low) * share)
         trial = jnp.where((trial > low) & (trial < high), trial, halfway)
-        count, open_ = scores.count(trial), open_ & (trial > low) & (trial < high)
+        count = scores.count(trial)
+        open_ &= (trial > low) & (trial < high)
         up, down = open_ & (count > size), open_ & (count <= size)
         return _Bracket(
             jnp.where(up, trial, low),

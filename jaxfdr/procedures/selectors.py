@@ -87,7 +87,8 @@ def step_up(scores: Scores, cutoff: Callable[[Array], Array]) -> Array:
     """The cutoff of the last rank that passes."""
 
     def try_rank(index: Array, threshold: Array) -> Array:
-        here = cutoff(rank := index + 1.0)
+        rank = index + 1.0
+        here = cutoff(rank)
         return jnp.where(scores.count(here) >= rank, here, threshold)
 
     if scores.are_few:

@@ -12,7 +12,7 @@ from jaxfdr.analytic.adversary import Extreme
 from jaxfdr.analytic.evaluation import exact_risks
 from jaxfdr.analytic.feasible import process_for, signs_note
 from jaxfdr.analytic.refine import Settled, error_note
-from jaxfdr.errors import InputError
+from jaxfdr.errors import InputError, shorten
 from jaxfdr.metrics import Scoring
 from jaxfdr.models.base import Model
 from jaxfdr.models.fixed import Means, Spikes
@@ -22,7 +22,7 @@ from jaxfdr.models.sets import Constraint
 from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.progress import progress_bar
-from jaxfdr.results import Result, Row, bracketed, shorten
+from jaxfdr.results import Result, Row, bracketed
 from jaxfdr.search.bounds import ADAPTIVE_TOLERANCE, adaptive_value, upper_bound
 from jaxfdr.search.climb import Climb, ascended, climbs, ranked
 from jaxfdr.search.judge import Judge

@@ -13,8 +13,9 @@ from jaxfdr.models.base import require_model
 from jaxfdr.montecarlo.simulation import Setup, simulate
 from jaxfdr.procedures.base import procedure_list
 from jaxfdr.results import Result
+from jaxfdr.search.knobs import Knobs
 from jaxfdr.search.problem import Problem
-from jaxfdr.search.tuning import Knobs, default_over, tune
+from jaxfdr.search.tuning import default_over, tune
 from jaxfdr.search.worst import worst_case
 from jaxfdr.text import signature_of
 
