@@ -5,9 +5,20 @@ import tempfile
 import jax
 import pytest
 
+from jaxfdr.runtime import keep_compiled_code
+
 os.environ["MPLBACKEND"] = "Agg"
-_cache = tempfile.TemporaryDirectory(prefix="jaxfdr-tests-")
-os.environ["XDG_CACHE_HOME"] = _cache.name
+
+
+def pytest_configure(config):
+    """Compiling is most of the suite's time, so the workers and their commands share one fresh cache."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="jaxfdr-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["XDG_CACHE_HOME"] = folder.name
+    # A worker that meets an entry half written by another compiles it again.
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
+    keep_compiled_code()
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -16,10 +27,6 @@ def _short_collections():
     yield
     gc.collect()
     gc.freeze()
-
-
-def pytest_unconfigure():
-    _cache.cleanup()
 
 
 @pytest.fixture

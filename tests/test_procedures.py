@@ -74,15 +74,15 @@ def test_penalised_rules_minimise(text):
 def test_penalised_lies_between_step_down_and_step_up(x64):
     z = np.stack([mixed_z(seed, 100) for seed in range(2000)])
     down, penalised, up = (
-        jax.vmap(lambda row, kind=kind: jf.apply(kind(0.5), z=row).rejected.sum())(z)
+        jax.jit(jax.vmap(lambda row, kind=kind: jf.apply(kind(0.5), z=row).rejected.sum()))(z)
         for kind in (jf.StepDown, jf.PenalizedFDR, jf.BH)
     )
     assert np.all((down <= penalised) & (penalised <= up))
     assert np.any((down < penalised) & (penalised < up))
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_tail_bound_serves_every_selector(seed):
+@pytest.mark.parametrize(("n", "prob"), [(260, 0), (260, 0.2), (700, 0.04), (3000, 0.02)])
+def test_the_tail_bound_serves_every_selector(n, prob):
     procedures = [
         jf.StepDown(0.6),
         jf.Hochberg(0.9),
@@ -90,7 +90,7 @@ def test_the_tail_bound_serves_every_selector(seed):
         jf.FosterStine(),
         jf.BirgeMassart(),
     ]
-    model = jf.TwoPoint([7, 90, 700, 3000][seed], 0.2 / (1 + seed**2), 2.5)
+    model = jf.TwoPoint(n, prob, 2.5)
     dense = jf.simulate(model, procedures, 20_000, seed=1, method="dense")
     for index, procedure in enumerate(procedures):
         other = dense.get("rejections", index)
