@@ -9,6 +9,7 @@ from scipy import stats
 
 import jaxfdr as jf
 from jaxfdr import api
+from jaxfdr.procedures.selectors import CutoffRule
 from jaxfdr.text import constructors_in, parse
 from tests.helpers import assert_mean_near
 
@@ -41,6 +42,16 @@ def draws(replicates):
     return means, np.random.default_rng(1).normal(means, size=(replicates, N))
 
 
+@pytest.fixture(scope="module")
+def simulated():
+    """Each procedure's result, from one call on each path."""
+    results = {}
+    for method in ("tail", "dense"):
+        texts = [text for text in PROCEDURES if isinstance(parse(text), CutoffRule) == (method == "tail")]
+        results |= dict.fromkeys(texts, jf.simulate(MODEL, list(map(parse, texts)), 6000, method=method))
+    return results
+
+
 def test_every_public_procedure_is_listed():
     public = {name for name, kind in constructors_in(api).items() if issubclass(kind, jf.Procedure)}
     assert public - {"Procedure"} == {type(parse(text)).__name__ for text in PROCEDURES}
@@ -53,7 +64,7 @@ def test_prints_as_its_call_and_pickles(text):
 
 
 @each_procedure
-def test_simulation_and_application_are_one_definition(text):
+def test_simulation_and_application_are_one_definition(simulated, text):
     procedure, (means, y) = parse(text), draws(3000)
     with jax.enable_x64(True):
         traced = jax.device_get(jax.jit(jax.vmap(lambda z: jf.apply(procedure, z=z)))(y))
@@ -67,9 +78,9 @@ def test_simulation_and_application_are_one_definition(text):
             np.testing.assert_array_equal(
                 concrete.rejected, concrete.adjusted <= float(procedure.rate(float(N)))
             )
-    result = jf.simulate(MODEL, procedure, 6000)
-    assert_mean_near(result.get("risk"), ((np.asarray(traced.estimates) - means) ** 2).sum(1))
-    assert_mean_near(result.get("rejections"), np.asarray(traced.rejected).sum(1))
+    result = simulated[text]
+    assert_mean_near(result.get("risk", procedure), ((np.asarray(traced.estimates) - means) ** 2).sum(1))
+    assert_mean_near(result.get("rejections", procedure), np.asarray(traced.rejected).sum(1))
 
 
 @each_procedure

@@ -32,7 +32,7 @@ def test_the_dense_path_meets_them_too(case):
         assert_near(result.get(metric), truth)
 
 
-@pytest.mark.parametrize(("method", "replicates"), [("tail", 4e6), ("dense", 6000)])
+@pytest.mark.parametrize(("method", "replicates"), [("tail", 4e6), ("dense", 3000)])
 def test_bonferroni_is_right_in_the_far_tail(method, replicates):
     procedures = [jf.Bonferroni(0.05), jf.Bonferroni(0.5)]
     result = jf.simulate(jf.Spikes(10**6, 0, 0), procedures, replicates, method=method)

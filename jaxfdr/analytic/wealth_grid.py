@@ -12,6 +12,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxfdr import gaussian
@@ -142,8 +143,9 @@ def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
     first = jnp.clip(jnp.searchsorted(log_nodes, x) - 2, 0, len(log_nodes) - 4)
     nodes = first + jnp.arange(4, dtype=first.dtype)[:, None]
     at = log_nodes[nodes]
-    lagrange = [math.prod((x - at[j]) / (at[k] - at[j]) for j in range(4) if j != k) for k in range(4)]
-    return Stencil(nodes.astype(jnp.uint32), jnp.stack(lagrange))
+    others = at[np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])]
+    lagrange = jnp.prod((x - others) / (at[:, None] - others), axis=1)
+    return Stencil(nodes.astype(jnp.uint32), lagrange)
 
 
 @functools.partial(jax.jit, static_argnames="size")

@@ -44,11 +44,9 @@ class Moments(NamedTuple):
 
     def spread_out(self, kept: np.ndarray) -> "Moments":
         """The moments of more variables: these where `kept` holds, and zeros elsewhere."""
-        places = np.flatnonzero(kept)
-        _, sums, products = Moments.empty(len(kept))
-        return Moments(
-            self.size, sums.at[places].set(self.sums), products.at[np.ix_(places, places)].set(self.products)
-        )
+        places = np.where(kept, np.cumsum(kept), 0)
+        sums, products = (jnp.pad(each, (1, 0)) for each in (self.sums, self.products))
+        return Moments(self.size, sums[places], products[np.ix_(places, places)])
 
     def merged(self, other: "Moments") -> "Moments":
         """Chan's update. `other` must not be empty."""

@@ -110,7 +110,7 @@ class SheetScores(NamedTuple):
             return [total + more for total, more in zip(totals, sums, strict=True)]
 
         start = [jnp.zeros(self.layout.partial, dtype) for _, dtype in terms]
-        return list(map(lane_totals, self.sheet.fold(add, start, self.layout)))
+        return [lane_totals(each, self.layout) for each in self.sheet.fold(add, start, self.layout)]
 
     def reaching(self, threshold: Array) -> Callable[[Array], Array]:
         """Marks the z-scores that reach their replicate's threshold."""

@@ -43,24 +43,18 @@ def column_sums(values: Array, layout: Layout) -> Array:
     return rows.sum(0).astype(jnp.float64) if len(rows) <= SUMMED_ROWS else rows.sum(0, dtype=jnp.float64)
 
 
-def lane_totals(partial: Array) -> Array:
+def lane_totals(partial: Array, layout: Layout) -> Array:
     """Finishes `column_sums`: one float64 for each replicate."""
-    return computed_once(partial).sum(0).astype(jnp.float64)
+    # With no loop over the tiles between them, the two sums would fuse into one that is too deep.
+    return (computed_once(partial) if layout.tiles else partial).sum(0).astype(jnp.float64)
 
 
-class Tally(NamedTuple):
-    """Running partial sums for one procedure."""
-
-    loss: Array
-    rejections: Array
-    false_rejections: Array
-    oracle_loss: Array
-    non_nulls: Array
-    surprise: Array
+#: Running partial sums for one procedure, by name.
+Tally = dict[str, Array]
 
 
 class Scorer(NamedTuple):
-    """Keeps tallies. Where the means are fixed, the sums that depend on them alone are left at 0."""
+    """Keeps tallies. Where the means are fixed, the sums that depend on them alone are left out."""
 
     scoring: Scoring
     layout: Layout
@@ -70,26 +64,31 @@ class Scorer(NamedTuple):
     def empty(self) -> Tally:
         floats = jnp.zeros(self.layout.partial)
         counts = jnp.zeros(self.layout.partial, jnp.int32)
-        return Tally(floats, counts, counts, floats, counts, floats)
+        tally = {"loss": floats, "rejections": counts, "false": counts}
+        if self.random_means:
+            tally |= {"oracle_loss": floats, "non_nulls": counts}
+        if isinstance(self.controls, ConditionalRisk):
+            tally["surprise"] = floats
+        return tally
 
     def add(
         self, tally: Tally, procedure: Procedure, tile: Tile, rejected: Array, levels: Any = None
     ) -> Tally:
         loss = self.scoring.loss_of(jnp.where(rejected, tile.noise - procedure.shrinkage(tile.z), -tile.mean))
         null = is_null(tile.mean, procedure.sides)
-        terms = {"loss": loss, "rejections": rejected, "false_rejections": rejected & null}
+        terms = {"loss": loss, "rejections": rejected, "false": rejected & null}
         if self.random_means:
             terms |= {"oracle_loss": self.scoring.oracle_loss_of(tile.mean), "non_nulls": ~null}
         # A sum vectorises only if its terms are cheap, so costly ones are stored first.
         if self.scoring.loss is not None:
             terms |= {name: computed_once(term) for name, term in terms.items() if "loss" in name}
         if isinstance(self.controls, ConditionalRisk):
-            terms["surprise"] = computed_once(
-                jnp.where(jnp.isnan(tile.noise), 0, self.controls.surprise(loss, levels))
-            )
-        sums = {name: getattr(tally, name) + column_sums(term, self.layout) for name, term in terms.items()}
-        return tally._replace(**sums)
+            surprise = self.controls.surprise(loss, levels)
+            terms["surprise"] = computed_once(jnp.where(jnp.isnan(tile.noise), 0, surprise))
+        return {name: tally[name] + column_sums(term, self.layout) for name, term in terms.items()}
 
     def outcome(self, tally: Tally) -> Outcome:
-        *sums, surprise = (lane_totals(partial) for partial in tally)
-        return Outcome.from_sums(*sums)._replace(first_control=surprise)
+        sums = dict.fromkeys(("oracle_loss", "non_nulls", "surprise"), jnp.zeros(self.layout.lanes))
+        sums |= {name: lane_totals(partial, self.layout) for name, partial in tally.items()}
+        surprise = sums.pop("surprise")
+        return Outcome.from_sums(**sums)._replace(first_control=surprise)
