@@ -3,9 +3,9 @@
 import sys
 
 from jaxfdr.runtime import describe_device
-from scripts.benchmarks import simulation, tools
+from scripts.benchmarks import simulation, tools, untuned
 
-_ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, simulation.untuned
+_ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned
 SECTIONS = {
     each.__name__: each
     for each in (*_ALL, tools.exact, tools.search, tools.data, tools.study, tools.commands)

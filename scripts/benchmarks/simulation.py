@@ -3,12 +3,9 @@
 from functools import partial
 from importlib.util import find_spec
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 import jaxfdr as jf
-from jaxfdr.runtime import core_count, on_every_core, tuned_jit
 from scripts.benchmarks import array_baselines as arrays
 from scripts.benchmarks.timing import per_replicate, print_table
 
@@ -135,61 +132,3 @@ def procedures():
     print_table(
         "Time over BH's, at n = 1,000 with 50 spikes", ["Procedure", "Independent", "Equicorrelated"], rows
     )
-
-
-@tuned_jit
-def _only_draw(tiles):
-    draws = jf.Draws(jnp.arange(2, dtype=jnp.uint32), jnp.arange(128, dtype=jnp.uint32), jnp.int64(0), 32)
-    return jax.lax.fori_loop(
-        0, tiles, lambda k, _: draws.at(32 * k, 32).normal() + 0 * _, jnp.zeros((32, 128), "float32")
-    )
-
-
-def untuned():
-    """Sizes, models and levels that nothing was tuned to."""
-    from scripts.benchmarks import cpu_baselines as cpu
-
-    cores = range(core_count())
-    floor = theirs(
-        lambda tiles: on_every_core(lambda _: _only_draw(tiles).block_until_ready(), cores), 4096 * len(cores)
-    )
-
-    def cases():
-        for n in (10, 101, 1009, 10_007, 100_003, 1_000_003):
-            means = np.random.default_rng(n).normal(size=n) * 2
-            yield (
-                f"BH(0.5), {n:,} normal means",
-                jf.Means(means),
-                jf.BH(0.5),
-                partial(cpu.numba_battery, means, 0.5),
-            )
-        for n in (10, 1009, 10_007, 1_000_003):
-            yield (
-                f"Universal, n = {n:,}",
-                jf.TwoPoint(n, 0.3, 2),
-                UNIVERSAL,
-                partial(cpu.numba_stream, n, 0.3, 2.0, 0.5),
-            )
-        for kind in (jf.LOND, jf.LORD, jf.SAFFRON, jf.ADDIS):
-            yield kind.__name__, TWO_POINT, kind(), None
-        noises = (
-            jf.Equicorrelated(0.3),
-            jf.AR1(0.7),
-            jf.Factor(np.full(1009, 0.5)),
-            jf.StudentT(5),
-            jf.Covariance(np.eye(1009)),
-        )
-        for noise in noises:
-            yield f"BH, {type(noise).__name__}", jf.Spikes(1009, 101, 3, noise=noise), jf.BH(0.1), None
-        yield "BH, MarkovMeans", jf.MarkovMeans(1009, 0.1, 3), jf.BH(0.1), None
-        yield "Ten BH at once", jf.Means(DISTINCT), [jf.BH(q) for q in np.linspace(0.05, 0.5, 10)], None
-        yield "WeightedBH", TWO_POINT, jf.WeightedBH(0.1, DISTINCT), None
-        yield "LocalFDR, estimated", TWO_POINT, jf.LocalFDR(), None
-
-    def rows():
-        for name, model, procedure, peer in cases():
-            own = ours(model, procedure, fewest=256 if isinstance(procedure, jf.Stream) else 4)
-            yield name, own, own / floor, theirs(peer, model.n) / own if peer else ""
-
-    header = ["Case", "ns per test", f"Over drawing one normal ({floor:.2f} ns)", "Numba / jaxfdr"]
-    print_table("Other inputs", header, rows())

@@ -7,6 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 from scipy import special, stats
 
@@ -29,11 +30,18 @@ def exact():
         "Every metric of a stream, n = 1,000": partial(jf.exact, TWO_POINT, UNIVERSAL),
         "Every metric of BH, 50 spikes in 1,000": partial(jf.exact, jf.Spikes(1000, 50, 3), jf.BH(0.1)),
     }
-    rows = ((name, taken := seconds(work), taken / published) for name, work in cases.items())
+
+    def rows():
+        for name, work in cases.items():
+            jax.clear_caches()
+            first = once(work)
+            warm = seconds(work)
+            yield name, first, warm, warm / published
+
     print_table(
         "Exact, to 0.1%",
-        ["Case", "Seconds", f"Over the published method's direction ({published:.2f} s)"],
-        rows,
+        ["Case", "First call", "Seconds", f"Over the published method's direction ({published:.2f} s)"],
+        rows(),
     )
 
 
@@ -120,23 +128,39 @@ def study():
         print_table("A study of 200 cells", header, rows(folder))
 
 
+def _command_lines(folder):
+    yield "--help", ["--help"]
+    for n in (10, 1000, 10**6):
+        spikes = f"Spikes({n}, {min(n // 5, 50)}, 3)"
+        yield f"simulate, BH, n = {n:,}", ["simulate", spikes, "BH(0.1)", "--replicates", "1e4"]
+    for n, replicates in ((10, 10_000), (1000, 10_000), (10**6, 256)):
+        arguments = [f"TwoPoint({n}, 0.1, 3)", repr(UNIVERSAL), "--replicates", str(replicates)]
+        yield f"simulate, universal, n = {n:,}", ["simulate", *arguments]
+    for n in (10, 1000, 10**6):
+        path = Path(folder) / f"{n}.csv"
+        np.savetxt(path, np.random.default_rng(n).random(n), fmt="%.8g", header="p", comments="")
+        yield f"apply, n = {n:,}", ["apply", str(path), "BH"]
+    yield "exact, BH", ["exact", "Spikes(1000, 50, 3)", "BH(0.1)"]
+    yield "exact, universal", ["exact", repr(TWO_POINT), repr(UNIVERSAL)]
+    for command in ("feasible-set", "worst-case"):
+        yield command, [command, repr(UNIVERSAL), "--n", "1000"]
+    study = Path(folder) / "sweep.toml"
+    study.write_text('models = "Spikes(1000, 50, 3)"\nprocedures = "BH(q)"\ngrid.q = [0.05, 0.1, 0.2]')
+    yield "run, 3 cells", ["run", str(study), "--out", "out"]
+
+
 def commands():
-    def rows(folder):
-        np.savetxt(path := Path(folder) / "p.csv", np.linspace(0, 1, 1000), header="p", comments="")
-        for arguments in (
-            ["--help"],
-            ["simulate", "Spikes(1000, 50, 3)", "BH(0.1)", "--replicates", "1e4"],
-            ["exact", "Spikes(1000, 50, 3)", "BH(0.1)"],
-            ["apply", str(path), "BH"],
-            ["feasible-set", repr(UNIVERSAL), "--n", "1000"],
-            ["worst-case", repr(UNIVERSAL), "--n", "1000"],
-        ):
-            command, environment = (
-                [sys.executable, "-m", "jaxfdr", *arguments],
-                os.environ | {"XDG_CACHE_HOME": folder},
-            )
-            work = partial(subprocess.run, command, env=environment, capture_output=True, check=True)
-            yield arguments[0], once(work), min(once(work), once(work))
+    def run(arguments, cache):
+        with tempfile.TemporaryDirectory() as workplace:
+            environment = os.environ | {"XDG_CACHE_HOME": cache, "PYTHONPATH": os.getcwd()}
+            command = [sys.executable, "-m", "jaxfdr", *arguments]
+            subprocess.run(command, env=environment, cwd=workplace, capture_output=True, check=True)
+
+    def row(name, arguments):
+        with tempfile.TemporaryDirectory() as cache:
+            first, *again = (once(partial(run, arguments, cache)) for _ in range(3))
+        return name, first, min(again)
 
     with tempfile.TemporaryDirectory() as folder:
-        print_table("The command line, in seconds", ["Command", "First time", "Again"], rows(folder))
+        rows = (row(*line) for line in _command_lines(folder))
+        print_table("The command line, in seconds", ["Command", "First time", "Again"], rows)
