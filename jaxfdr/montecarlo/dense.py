@@ -11,11 +11,20 @@ from jaxfdr import gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.models.base import Model
 from jaxfdr.montecarlo.sheet import Sheet
-from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, make_tile
+from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
 from jaxfdr.procedures.base import Stream
 from jaxfdr.runtime import computed_once
 
 MEAN_PART, NOISE_PART = 0, 1
+
+
+def narrow_means(model: Model, means: Array, present: Array) -> Array:
+    """The means as a `Tile` holds them."""
+    means = jnp.asarray(means, jnp.float64) * (1 / model.sigma)
+    narrow = means.astype(jnp.float32)
+    # A mean too small for float32 is still not a null.
+    narrow = jnp.where((narrow == 0) & (means != 0), jnp.copysign(jnp.float32(1e-30), narrow), narrow)
+    return jnp.where(present, narrow, 0)
 
 
 class ModelRun(NamedTuple):
@@ -32,7 +41,10 @@ class ModelRun(NamedTuple):
         """The tests of `draws`, in replicates that end after `length` tests."""
         noise, noise_state = model.noise.draw(draws.part(NOISE_PART), self.noise_state)
         mean, mean_state = model.respond(draws.part(MEAN_PART), noise, self.mean_state)
-        tile = make_tile(jnp.asarray(mean, jnp.float64) * (1 / model.sigma), noise, draws.positions < length)
+        present = draws.positions < length
+        tile = Tile(
+            narrow_means(model, mean, present), jnp.where(present, noise.astype(jnp.float32), jnp.nan)
+        )
         return tile, ModelRun(mean_state, noise_state)
 
 

@@ -14,7 +14,8 @@ from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model
 from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
-from jaxfdr.montecarlo.dense import map_family, run_dense
+from jaxfdr.montecarlo.counts import Count
+from jaxfdr.montecarlo.dense import map_family, narrow_means, run_dense
 from jaxfdr.montecarlo.layout import Layout, tile_count
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.regression import run_regressions
@@ -62,8 +63,14 @@ class Job(eqx.Module):
         return np.array([name not in left_out for name in Outcome._fields])
 
     def blank_sheet(self) -> Sheet:
-        shared_means = self.model.is_shared() and (self.tail is None or self.tail.signals.cdf is None)
-        return Sheet.blank(self.layout, shared_means)
+        """Means that are the same in every replicate are written here, once for the whole chunk."""
+        slots = self.layout.stored_tiles * self.layout.rows
+        signals = Count(self.model.n) if self.tail is None else self.tail.signals
+        if not slots or not self.model.is_shared() or signals.cdf is not None:
+            return Sheet.blank(self.layout, None)
+        whole = Draws(jnp.zeros(2, jnp.uint32), jnp.zeros(1, jnp.uint32), jnp.int64(0), slots)
+        means, _ = self.model.draw(whole, self.model.init(whole))
+        return Sheet.blank(self.layout, narrow_means(self.model, means, whole.positions < signals.fewest))
 
     def run_block(self, draws: Draws, sheet: Sheet) -> tuple[Array, Sheet, Array]:
         """Outcomes shaped (procedures, fields, lanes), streams first; the sheet; and an underflow flag."""

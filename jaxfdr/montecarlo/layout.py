@@ -7,6 +7,7 @@ from jaxfdr.errors import InputError
 
 MOST_STORED_TESTS = 1 << 24
 MOST_STREAM_TESTS = 10**9
+FEW_TESTS = ROW_MULTIPLE  # they fit in the shortest tile
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
 
@@ -112,13 +113,16 @@ def choose_layout(n: int, demand: Demand, replicates: int, device: Any) -> Layou
 
 
 def _capacity(demand: Demand) -> int:
-    return _next_power(demand.stored, 4, 4096) if demand.stored else 0
+    if not demand.stored:
+        return 0
+    # Each chunk clears its sheet, which takes long enough to matter once that is large.
+    return _next_power(demand.stored, 4 if demand.stored <= 1 << 16 else 2, 4096)
 
 
 def _battery_layout(n: int, demand: Demand) -> Layout:
     # Each pass has a fixed cost, which many lanes share. Longer batteries take fewer, to stay in the cache.
-    if demand.tests == n <= 16 and not demand.tail_nulls:
-        return Layout(512, 16, 16, tiles=Tiles(1, 0))
+    if demand.tests == n <= FEW_TESTS and not demand.tail_nulls:
+        return Layout(512, FEW_TESTS, FEW_TESTS, tiles=Tiles(1, 0))
     if n <= 256:
         return Layout(512, 16, 512)
     capacity = _capacity(demand)

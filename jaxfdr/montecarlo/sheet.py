@@ -1,22 +1,24 @@
 """The stored tests of a block of batteries, and the passes that procedures make over them."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr import gaussian
 from jaxfdr.montecarlo.controls import LeaveOneOut
-from jaxfdr.montecarlo.layout import Layout, tile_count
+from jaxfdr.montecarlo.layout import FEW_TESTS, Layout, tile_count
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.procedures.base import Battery, Tests, Thresholding, signed_square
 from jaxfdr.runtime import computed_once
 
 
-class Sheet(NamedTuple):
-    """A stack of tiles, of which the first `used` are filled.
+class Sheet(eqx.Module):
+    """A stack of tiles, of which the first `used` are filled. `shared_means` serve every block as they are.
 
     Where the means take as much room as the noise, their sum is kept in `z`, and a pass reads half as much.
     `undrawn` counts the nulls below the tail path's ceiling that no procedure could reject.
@@ -26,25 +28,29 @@ class Sheet(NamedTuple):
     z: Array | None
     used: Array
     undrawn: Array
+    shared_means: bool = eqx.field(static=True)
 
     @staticmethod
-    def blank(layout: Layout, shared_means: bool) -> "Sheet":
+    def blank(layout: Layout, shared_means: Array | None) -> "Sheet":
+        """An empty sheet. Means that all replicates share are given here, one for each slot."""
         noise = jnp.zeros((layout.stored_tiles, layout.rows, layout.lanes), jnp.float32)
-        means = noise[..., :1] if shared_means else noise
+        means = noise if shared_means is None else shared_means.reshape(-1, layout.rows, 1)
         z = noise if means.shape == noise.shape else None
-        return Sheet(Tile(means, noise), z, jnp.uint32(0), jnp.zeros(layout.lanes, jnp.int64))
+        undrawn = jnp.zeros(layout.lanes, jnp.int64)
+        return Sheet(Tile(means, noise), z, jnp.uint32(0), undrawn, shared_means is not None)
 
     def cleared(self) -> "Sheet":
-        return self._replace(used=jnp.uint32(0))
+        return dataclasses.replace(self, used=jnp.uint32(0))
 
     def appended(self, tile: Tile) -> "Sheet":
         def store(stack: Array, values: Array) -> Array:
             values = jnp.broadcast_to(values, stack.shape[1:])
             return lax.dynamic_update_index_in_dim(stack, values, self.used, 0)
 
-        tiles = jax.tree.map(store, self.tiles, tile)
+        means = self.tiles.mean if self.shared_means else store(self.tiles.mean, tile.mean)
+        tiles = Tile(means, store(self.tiles.noise, tile.noise))
         z = None if self.z is None else store(self.z, _tile_at(tiles, self.used).z)
-        return self._replace(tiles=tiles, z=z, used=self.used + 1)
+        return dataclasses.replace(self, tiles=tiles, z=z, used=self.used + 1)
 
     def fold(self, step: Callable[[Any, Tile, Array], Any], state: Any, layout: Layout) -> Any:
         """Runs `step(state, tile, z)` over the filled tiles. A sheet that is always full is one tile."""
@@ -78,8 +84,9 @@ class SheetScores(NamedTuple):
         return jnp.full(self.layout.lanes, jnp.minimum(stored, self.n))
 
     @property
-    def are_few(self) -> bool:
-        return self.layout.capacity <= 16 and not self.layout.on_accelerator
+    def few_ranks(self) -> Array | None:
+        is_short = self.layout.capacity <= FEW_TESTS and not self.layout.on_accelerator
+        return jnp.arange(1.0, FEW_TESTS + 1)[:, None] if is_short else None
 
     def cutoff(self, level: Array) -> Array:
         return gaussian.fast_cutoff(level, self.sides)

@@ -4,6 +4,7 @@ With E_i exponential, the m-th smallest of N uniforms is 1 - exp(-sum over i < m
 So the nulls come smallest first, and a replicate costs about signals + rejections whatever n is.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -53,7 +54,9 @@ def fill_tail(source: Model, tail: Tail, draws: Draws, sheet: Sheet, layout: Lay
     # A random count of nulls comes only with a fixed count of signals, so the two never share a draw.
     nulls = source.n - signals if tail.nulls is None else tail.nulls.draw(draws.part(COUNT_PART))
     end = _add_nulls(nulls, tail, draws.part(NULL_PART), sheet, layout)
-    return end.sheet._replace(undrawn=jnp.broadcast_to(jnp.maximum(nulls - end.drawn, 0), draws.lanes))
+    return dataclasses.replace(
+        end.sheet, undrawn=jnp.broadcast_to(jnp.maximum(nulls - end.drawn, 0), draws.lanes)
+    )
 
 
 class _Descent(NamedTuple):

@@ -27,14 +27,6 @@ class Tile(NamedTuple):
         return self.mean + self.noise
 
 
-def make_tile(mean: Array, noise: Array, present: Array) -> Tile:
-    """A tile with tests where `present` holds."""
-    narrow = mean.astype(jnp.float32)
-    # A mean too small for float32 is still not a null.
-    narrow = jnp.where((narrow == 0) & (mean != 0), jnp.copysign(jnp.float32(1e-30), narrow), narrow)
-    return Tile(jnp.where(present, narrow, 0), jnp.where(present, noise.astype(jnp.float32), jnp.nan))
-
-
 def column_sums(values: Array, layout: Layout) -> Array:
     """Sums a tile down to `layout.partial` partial sums."""
     rows = values.reshape(-1, layout.partial[0], values.shape[-1])

@@ -31,8 +31,8 @@ class ArrayScores(eqx.Module):
         return self.n
 
     @property
-    def are_few(self) -> bool:
-        return False
+    def few_ranks(self) -> None:
+        return None
 
     def cutoff(self, level: Array) -> Array:
         rounding = jnp.finfo(self.values.dtype).eps

@@ -53,8 +53,8 @@ class Scores(Protocol):
         """A count that the rejections cannot exceed."""
 
     @property
-    def are_few(self) -> bool:
-        """Whether trying every rank costs less than working out which to try."""
+    def few_ranks(self) -> Array | None:
+        """A column of the ranks 1 to n or beyond, if trying each costs less than choosing which to try."""
 
     def cutoff(self, level: Array) -> Array:
         """The score whose p-value is `level`."""

@@ -85,13 +85,13 @@ def until_still(move: Callable[[Array], Array], start: Array) -> Array:
 
 def step_up(scores: Scores, cutoff: Callable[[Array], Array]) -> Array:
     """The cutoff of the last rank that passes."""
+    if scores.few_ranks is None:
+        # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
+        return cutoff(until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), scores.most))
+    cutoffs = cutoff(scores.few_ranks)
 
     def try_rank(index: Array, threshold: Array) -> Array:
-        rank = index + 1.0
-        here = cutoff(rank)
-        return jnp.where(scores.count(here) >= rank, here, threshold)
+        return jnp.where(scores.count(cutoffs[index]) > index, cutoffs[index], threshold)
 
-    if scores.are_few:
-        return lax.fori_loop(0, scores.n.astype(int), try_rank, cutoff(jnp.zeros_like(scores.most)))
-    # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
-    return cutoff(until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), scores.most))
+    none = jnp.full_like(scores.most, jnp.inf, cutoffs.dtype)
+    return lax.fori_loop(0, scores.n.astype(int), try_rank, none)

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxfdr as jf
-from jaxfdr.runtime import core_count, on_every_core, tuned_jit
+from jaxfdr.metrics import Scoring
+from jaxfdr.montecarlo.plan import make_plan
+from jaxfdr.runtime import core_count, current_device, on_every_core, tuned_jit
 from scripts.benchmarks.simulation import DISTINCT, TWO_POINT, UNIVERSAL, ours, spikes, theirs
 from scripts.benchmarks.timing import print_table
 
@@ -46,21 +48,23 @@ def _drawing_time(kind):
     return theirs(work, _ROWS * _LANES * core_count())
 
 
+def _sparse_draws(model, q):
+    """The tail path draws a normal for each spike, and a uniform for each null down to its depth."""
+    with jax.enable_x64(True):
+        tail = make_plan(model, [jf.BH(q)], Scoring(), "auto", 2, current_device()).job.tail
+    share = model.count / model.n
+    return (1, 0) if tail is None else (share, (1 - share) * float(tail.depth))
+
+
 def _batteries(cpu):
     for n in (10, 23, 101, 1009, 10_007, 100_003, 1_000_003):
         means = np.random.default_rng(n).normal(size=n) * 2
         numba = partial(cpu.numba_battery, means, 0.5)
         yield Case(f"BH(0.5), {n:,} normal means", jf.Means(means), jf.BH(0.5), numba=numba)
-    for n, count, q in ((10, 3, 0.1), (1009, 505, 0.5), (1009, 0, 0.5)):
+    for n, count, q in ((10, 3, 0.1), (1000, 50, 0.1), (1009, 505, 0.5), (1009, 0, 0.5)):
         numba = partial(cpu.numba_battery, spikes(n, count, 3.0), q)
         model = jf.Spikes(n, count, 3)
-        # The tail path draws the spikes, and a uniform for each null that it reaches.
-        draws = (
-            (1, 0)
-            if n == 10
-            else (count / n, max(32, jf.simulate(model, jf.BH(q)).get("false_rejections").estimate) / n)
-        )
-        yield Case(f"BH({q}), {count} spikes in {n:,}", model, jf.BH(q), *draws, numba)
+        yield Case(f"BH({q}), {count} spikes in {n:,}", model, jf.BH(q), *_sparse_draws(model, q), numba)
     yield Case("Ten BH at once", jf.Means(DISTINCT), [jf.BH(q) for q in np.linspace(0.05, 0.5, 10)])
     yield Case("WeightedBH", TWO_POINT, jf.WeightedBH(0.1, DISTINCT), uniforms=1)
     yield Case("LocalFDR, estimated", TWO_POINT, jf.LocalFDR(), uniforms=1)
