@@ -45,6 +45,8 @@ class Sheet(eqx.Module):
     def appended(self, tile: Tile) -> "Sheet":
         def store(stack: Array, values: Array) -> Array:
             values = jnp.broadcast_to(values, stack.shape[1:])
+            if len(stack) == 1:  # XLA would skip the store, and draw again in every pass
+                return computed_once(values)[None]
             return lax.dynamic_update_index_in_dim(stack, values, self.used, 0)
 
         means = self.tiles.mean if self.shared_means else store(self.tiles.mean, tile.mean)
