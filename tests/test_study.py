@@ -1,11 +1,13 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -225,6 +227,18 @@ def test_dry_run(cli, tmp_path):
     (path := tmp_path / "study.toml").write_text(STUDY)
     forecast = json.loads(cli("run", path, "--dry-run", "--format", "json")[1])
     assert forecast["cells"] == 2 and forecast["seconds"] > 0 and forecast["memory_bytes"] > 0
+
+
+def test_a_folder_from_the_first_release_opens_and_is_kept(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("study_format_1"), tmp_path / "old")
+    stored = pd.read_csv(folder / "results.csv")
+    pd.testing.assert_frame_equal(jf.load(folder).to_frame(), stored, check_dtype=False)
+
+    cells = {path: path.read_bytes() for path in (folder / "cells").iterdir()}
+    (study := tmp_path / "study.toml").write_text(json.loads((folder / "manifest.json").read_text())["study"])
+    again = jf.run(study, folder).to_frame()
+    np.testing.assert_allclose(again.estimate, stored.estimate, rtol=1e-6)  # the same replicates
+    assert all(path.read_bytes() == saved for path, saved in cells.items())
 
 
 def test_running_out_of_memory_halves_the_batch(monkeypatch):
