@@ -57,7 +57,7 @@ def exp2(x: Array) -> Array:
 
 
 def log(x: Array) -> Array:
-    """log x, for a normal float x > 0."""
+    """log x, for x between 1e-307 and 1e307."""
     if x.dtype != jnp.float64:
         return jnp.log(x)
     # The mantissa is taken between √½ and √2, so that nothing cancels near x = 1.

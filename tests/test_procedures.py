@@ -157,12 +157,26 @@ def test_online_rules_match_their_sums():
 
 
 @pytest.mark.parametrize("shares", [online.logarithmic_shares, online.power_shares])
-@pytest.mark.parametrize("memory", online.MEMORIES)
+@pytest.mark.parametrize(
+    "memory", [*online.SHORT_MEMORIES, online.LONG_MEMORY], ids=lambda each: each.horizon
+)
 def test_the_exponential_form_holds_between_the_fitted_lags(shares, memory):
     weights, losses = online.exponential_form(shares, memory)
     lags = np.unique(np.geomspace(2, memory.horizon, 7777).round())
     fitted = np.exp(np.outer(lags - 1, np.log1p(-losses[:-1]))) @ weights[:-1]
-    np.testing.assert_allclose(fitted, shares(lags), rtol=5e-10 if memory.horizon == 10**9 else 5e-8)
+    np.testing.assert_allclose(fitted, shares(lags), rtol=3e-9 if memory.horizon == 10**9 else 5e-8)
+
+
+class CappedLORD(jf.LORD):
+    """A subclass whose method is written for one stream."""
+
+    def level(self, state):
+        return jax.lax.cond(state.totals.max() < 9, super().level, lambda _: 1.0, state)
+
+
+def test_a_subclass_still_sees_one_stream_at_a_time():
+    result = jf.simulate(jf.Spikes(40, 10, 3, at="first"), [jf.LORD(0.1), CappedLORD(0.1)], 500)
+    assert result.get("rejections", 0).estimate == result.get("rejections", 1).estimate
 
 
 def test_investing_rules_match_plain_loops():

@@ -244,13 +244,13 @@ def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, model, procedures
 def test_the_shapes_for_a_gpu_change_no_figure(monkeypatch, model, procedures):
     usual = jf.simulate(model, procedures, 700)
     monkeypatch.setattr(simulation, "current_device", lambda: Card(memory=1 << 23))
-    monkeypatch.setattr(layout, "_UNROLLED_STEPS", 2)  # compiles sooner
+    monkeypatch.setattr(layout, "_UNROLLED_STEPS", 1)  # compiles sooner
     assert_same_figures(jf.simulate(model, procedures, 700), usual)
 
 
 def test_a_halved_gpu_layout_still_runs_the_whole_chunk(x64):
     planned = plan.make_plan(SPIKES, [jf.RIC()], Scoring(), "auto", 256, Card())
-    job = dataclasses.replace(planned.job, layout=planned.job.layout.halved()._replace(unroll=2))
+    job = dataclasses.replace(planned.job, layout=planned.job.layout.halved()._replace(unroll=1))
     summary = jax.jit(summarise_chunk)(job, key_for(0, 0), 0, planned.chunk_size)
     assert summary.moments.size == planned.chunk_size
 

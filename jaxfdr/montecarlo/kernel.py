@@ -14,7 +14,6 @@ from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model
 from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
-from jaxfdr.montecarlo.counts import Count
 from jaxfdr.montecarlo.dense import map_family, narrow_means, run_dense
 from jaxfdr.montecarlo.layout import Layout, tile_count
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
@@ -55,26 +54,26 @@ class Job(eqx.Module):
         )
         return dataclasses.replace(self, batteries=batteries)
 
-    def counted_fields(self) -> np.ndarray:
-        """Marks the fields of `Outcome` that the kernel counts. It leaves the others at 0."""
-        left_out = set() if self.random_means else {"oracle_loss", "non_nulls"}
-        if self.controls is None:
-            left_out |= {"first_control", "second_control"}
-        return np.array([name not in left_out for name in Outcome._fields])
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.scoring, self.layout, self.random_means, self.controls)
 
     def blank_sheet(self) -> Sheet:
         """Means that are the same in every replicate are written here, once for the whole chunk."""
         slots = self.layout.stored_tiles * self.layout.rows
-        signals = Count(self.model.n) if self.tail is None else self.tail.signals
-        if not slots or not self.model.is_shared() or signals.cdf is not None:
+        same_means = self.model.is_shared() and type(self.model).respond is Model.respond
+        same_count = self.tail is None or self.tail.signals.cdf is None
+        if not (slots and same_means and same_count):
             return Sheet.blank(self.layout, None)
+        # Such means take no random numbers, so any key will do.
         whole = Draws(jnp.zeros(2, jnp.uint32), jnp.zeros(1, jnp.uint32), jnp.int64(0), slots)
         means, _ = self.model.draw(whole, self.model.init(whole))
-        return Sheet.blank(self.layout, narrow_means(self.model, means, whole.positions < signals.fewest))
+        length = self.model.n if self.tail is None else self.tail.signals.fewest
+        return Sheet.blank(self.layout, narrow_means(self.model, means, whole.positions < length))
 
     def run_block(self, draws: Draws, sheet: Sheet) -> tuple[Array, Sheet, Array]:
         """Outcomes shaped (procedures, fields, lanes), streams first; the sheet; and an underflow flag."""
-        scorer = Scorer(self.scoring, self.layout, self.random_means, self.controls)
+        scorer = self.scorer
         if isinstance(self.model, Regression):
             selections = run_regressions(self.model, self.array_size, self.streams, draws, scorer)
             return selections, sheet, jnp.array(False)
@@ -116,7 +115,7 @@ def fold_blocks(
 def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
     """The summary of `size` replicates from `first` on."""
     job = job.prepared()
-    fields = job.counted_fields()
+    fields = job.scorer.counted_fields()
 
     def add_block(carry: tuple[Summary, Sheet], draws: Draws, counted: Array) -> tuple[Summary, Sheet]:
         (moments, histogram, underflowed), sheet = carry

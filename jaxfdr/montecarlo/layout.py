@@ -46,10 +46,7 @@ class Layout(NamedTuple):
     unroll: int = 1
     tiles: Tiles | None = None
     one_block: bool = False
-
-    @property
-    def on_accelerator(self) -> bool:
-        return self.unroll > 1
+    on_accelerator: bool = False
 
     @property
     def partial(self) -> tuple[int, int]:
@@ -171,4 +168,4 @@ def regression_layout(entries: int, device: Any) -> Layout:
     if device.platform == "cpu":
         return Layout(16 if entries <= 1 << 20 else 1, 16, 0)
     fitting = _next_power(_memory_of(device) // (256 * entries), 2, 1)
-    return Layout(min(fitting, 1 << 14), 16, 0, _UNROLLED_STEPS, one_block=True)
+    return Layout(min(fitting, 1 << 14), 16, 0, _UNROLLED_STEPS, one_block=True, on_accelerator=True)

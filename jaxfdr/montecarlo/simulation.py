@@ -77,7 +77,7 @@ def simulate(
 ) -> Simulation:
     """Estimates every metric of each procedure under `model`. All procedures see the same draws.
 
-    `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid.
+    `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid and n > 64.
     `eta` is the constant in mfdr = E V / (eta + E R), and `loss` the exponent r in |error|^r.
     `oracle` is "ideal", "count" or "threshold". `quantiles` are those of the false discovery proportion.
     `controls=False` makes the risk a plain average, without control variates.

@@ -17,9 +17,10 @@ import numpy as np
 from scipy import special
 
 from jaxfdr import gaussian
+from jaxfdr.errors import InputError
 from jaxfdr.models.base import Signals
 from jaxfdr.montecarlo.counts import Count, binomial_count, binomial_range
-from jaxfdr.montecarlo.layout import Demand, require_storable
+from jaxfdr.montecarlo.layout import MOST_STORED_TESTS, Demand, require_storable
 from jaxfdr.montecarlo.tail import Tail
 from jaxfdr.procedures.adaptive import Storey
 from jaxfdr.procedures.base import Procedure, signed_square
@@ -77,7 +78,8 @@ def _least_null_share(storey: Storey, n: Any, fewest_above: Any) -> Any:
 def _bounded_binomial(trials: int, prob: float) -> tuple[Count, int]:
     """A binomial count, and the most that it is."""
     fewest, most = binomial_range(trials, prob, _EACH_FAILURE)
-    require_storable(most - fewest)
+    if most - fewest > MOST_STORED_TESTS:
+        raise InputError(f"A random count among {trials:.3g} tests varies too much to draw; use a smaller n.")
     return binomial_count(trials, prob, fewest, most), most
 
 
@@ -85,11 +87,12 @@ def _has_tail(signals: Signals, procedures: Sequence[Procedure]) -> bool:
     storeys = [each for each in procedures if type(each) is Storey]
     if len(storeys) + sum(isinstance(each, CutoffRule) for each in procedures) < len(procedures):
         return False
-    # One binomial count of the nulls must serve them all.
-    return all(
-        signals.prob is None and each.sides == 2 and each.lam == storeys[0].lam != "smoother"
-        for each in storeys
-    )
+    if not storeys:
+        return True
+    # One binomial count of a fixed number of nulls must serve them all.
+    lam = storeys[0].lam
+    alike = all(each.lam == lam and each.sides == 2 for each in storeys)
+    return alike and isinstance(lam, float) and signals.prob is None
 
 
 def plan_tail(signals: Signals, procedures: Sequence[Procedure]) -> tuple[Tail, Demand] | None:
@@ -113,7 +116,8 @@ def plan_tail(signals: Signals, procedures: Sequence[Procedure]) -> tuple[Tail, 
             return float(_deepest_level(procedure, np.float64(n), *spans))
         share = _least_null_share(procedure, np.float64(n), np.float64(n - most - most_below))
         q = float(procedure.q) / float(share)
-        return min(depth_of(BH(q)) if q < 1 else 1, ceiling if procedure.safe else 1)
+        depth = depth_of(BH(q)) if q < 1 else 1.0
+        return min(depth, ceiling) if procedure.safe else depth
 
     depth = max(map(depth_of, procedures))
     if depth > ceiling:

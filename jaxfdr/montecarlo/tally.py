@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxfdr.metrics import Outcome, Scoring, is_null
@@ -52,6 +53,13 @@ class Scorer(NamedTuple):
     layout: Layout
     random_means: bool
     controls: LeaveOneOut | ConditionalRisk | None
+
+    def counted_fields(self) -> np.ndarray:
+        """Marks the fields of `Outcome` that are counted. The others are left at 0."""
+        left_out = set() if self.random_means else {"oracle_loss", "non_nulls"}
+        if self.controls is None:
+            left_out |= {"first_control", "second_control"}
+        return np.array([name not in left_out for name in Outcome._fields])
 
     def empty(self) -> Tally:
         floats = jnp.zeros(self.layout.partial)

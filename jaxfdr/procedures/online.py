@@ -21,14 +21,23 @@ from jaxfdr.spec import checked, real
 
 
 class Memory(NamedTuple):
-    """`totals` running totals recall a reward for `horizon` tests. They come in eights, to fill vectors."""
+    """Running totals that decay at these `rates` recall a reward for `horizon` tests."""
 
     horizon: int
-    totals: int
+    rates: tuple[float, ...]
+
+    @staticmethod
+    def short(horizon: int, size: int) -> "Memory":
+        # The rates are geometric down to 1 / horizon. Slower ones differ little, so they are evenly spaced.
+        slow = 1.5 / horizon
+        rates = slow * np.sinh(np.linspace(0.2, np.arcsinh(10 / slow), size))
+        return Memory(horizon, tuple(rates.tolist()))
 
 
-#: The last gives each share to a relative 5e-10. The others, for simulation, give it to 5e-8.
-MEMORIES = (*(Memory(16_384 * 25**k, 32 + 8 * k) for k in range(3)), Memory(10**9, 72))
+#: Gives each share to a relative 3e-9. A saved `LiveStream` holds totals at these rates, so they must stay.
+LONG_MEMORY = Memory(10**9, tuple(np.exp(np.arange(np.log(0.02 / 1e9), 2.5, 0.4)).tolist()))
+#: For simulation. They give each share to 5e-8.
+SHORT_MEMORIES = tuple(Memory.short(16_384 * 25**k, 31 + 8 * k) for k in range(3))
 
 
 def logarithmic_shares(j: Any) -> Any:
@@ -49,9 +58,7 @@ def exponential_form(shares: Callable[[Any], Any], memory: Memory) -> tuple[np.n
 
     A sum over all past rewards then needs a fixed number of running totals, however long the stream.
     """
-    # The rates are geometric down to 1 / horizon. Slower ones differ little, so they are evenly spaced.
-    slow = 1.5 / memory.horizon
-    rates = slow * np.sinh(np.linspace(0.2, np.arcsinh(10 / slow), memory.totals - 1))
+    rates = np.array(memory.rates)
     lags = np.unique(np.geomspace(1, memory.horizon, 2000).round())
     basis = np.column_stack([np.exp(-np.outer(lags - 1, rates)), lags == 1]) / shares(lags)[:, None]
     scales = basis.max(0)
@@ -90,7 +97,7 @@ class _Spreading(Stream):
 
     q: float = real(RATES, default=0.05)
     w0: float | None = checked(checks.optional, checks.real, RATES, default=None, kw_only=True)
-    _memory: Memory = eqx.field(default=MEMORIES[-1], kw_only=True, repr=False, static=True)
+    _memory: Memory = eqx.field(default=LONG_MEMORY, kw_only=True, repr=False, static=True)
 
     has_large_state: ClassVar[bool] = True
 
@@ -104,11 +111,18 @@ class _Spreading(Stream):
     def _form(self) -> Array:
         return constant(np.stack(exponential_form(self._design().shares, self._memory)))
 
+    @property
+    def _is_built_in(self) -> bool:
+        """A user's subclass may have its own constructor, or methods that take one stream only."""
+        return type(self) in (LORD, SAFFRON, ADDIS)
+
     def within(self, n: int) -> Stream:
-        memory = next((each for each in MEMORIES if n <= each.horizon), self._memory)
-        return dataclasses.replace(self, _memory=memory)
+        memories = [each for each in SHORT_MEMORIES if n <= each.horizon]
+        return dataclasses.replace(self, _memory=memories[0]) if memories and self._is_built_in else self
 
     def side_by_side(self, lanes: int) -> Lanes:
+        if not self._is_built_in:
+            return super().side_by_side(lanes)
         # The totals vectorise only with the lanes last, and `vmap` would move them to the front.
         return Lanes(jax.vmap(self.init, out_axes=-1, axis_size=lanes), self.step, self.wealth)
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,7 +17,7 @@ class CutoffRule(Thresholding):
 
     @abstractmethod
     def level(self, k: Any, n: Any) -> Any:
-        """The level at rank k, counted from 1. Both arguments are floats.
+        """The level at rank k, counted from 1. Both arguments are floats, or arrays of them.
 
         Define `rate` too if the levels are proportional to it: that gives adjusted p-values.
         """
@@ -88,7 +89,7 @@ def step_up(scores: Scores, cutoff: Callable[[Array], Array]) -> Array:
     if scores.few_ranks is None:
         # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
         return cutoff(until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), scores.most))
-    cutoffs = cutoff(scores.few_ranks)
+    cutoffs = jax.vmap(cutoff)(scores.few_ranks)
 
     def try_rank(index: Array, threshold: Array) -> Array:
         return jnp.where(scores.count(cutoffs[index]) > index, cutoffs[index], threshold)
