@@ -1,5 +1,6 @@
 """Traces a convex set by its tangents: their points of contact lie in it, and their lines enclose it."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +17,8 @@ _ROUNDING = 1e-7
 class Tangent(NamedTuple):
     """The furthest point along the normal at `angle`, the error in that reach, and whether it settled.
 
-    `size` is the grid that gave it. A tangent that is no `vertex` serves the outer polygon alone.
+    `size` is the grid that gave it, and `pinned` says that the point itself settled as well.
+    A tangent that is no `vertex` serves the outer polygon alone.
     """
 
     angle: float
@@ -24,6 +26,7 @@ class Tangent(NamedTuple):
     error: float
     met: bool
     size: int
+    pinned: bool
     vertex: bool = True
 
     @property
@@ -52,6 +55,17 @@ def _may_bulge(first: Tangent, second: Tangent) -> bool:
     return first.angle + _ROUNDING < _chord_angle(first, second) < second.angle - _ROUNDING
 
 
+def _chords(tangents: list[Tangent]) -> list[tuple[Tangent, Tangent]]:
+    """Each vertex with the next one anticlockwise."""
+    vertices = sorted((each for each in tangents if each.vertex), key=lambda each: each.angle)
+    first_again = vertices[0]._replace(angle=vertices[0].angle + math.tau)
+    return list(itertools.pairwise([*vertices, first_again]))
+
+
+def _ends(first: Tangent, second: Tangent) -> tuple[float, ...]:
+    return *first.point, *second.point
+
+
 def _sticks_out(point: np.ndarray, tangents: list[Tangent], tolerance: float) -> bool:
     """Whether `point` lies past the line of a tangent, by more than both can be off."""
     normals = np.array([each.normal for each in tangents])
@@ -63,7 +77,8 @@ def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[floa
     """Probes along the normal of each chord, until the set reaches no further than the tolerance past any.
 
     Along an almost straight edge many processes tie. A probe there finds the right line, but its point
-    can slide along that line, even out of the set. So only a probe that passes its chord is a vertex.
+    can slide along that line, even out of the set. So a probe that does not pass its chord is a vertex
+    only if its point is pinned.
     """
 
     def tangent(angle: float, behind: list[Tangent] | None = None) -> Tangent:
@@ -74,31 +89,30 @@ def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[floa
             return Extreme(0 if misplaced else tolerance * _scale(normal, found.point))
 
         settled = adversary.support(normal, allowed)
-        return Tangent(angle, Extreme(*settled.values).point, settled.errors[0], settled.met, settled.size)
+        point, errors = Extreme(*settled.values).point, Extreme(*settled.errors)
+        pinned = bool(np.all(errors.point <= tolerance * (1 + np.abs(point))))
+        return Tangent(angle, point, errors.value, settled.met, settled.size, pinned)
 
     # The first goes alone, and compiles for the rest.
     found = [tangent(0.0), *on_every_core(tangent, np.arange(1, 8) * math.tau / 8)]
-    probed: set[tuple[float, ...]] = set()
+    closed: set[tuple[float, ...]] = set()
     while len(found) < MOST_TANGENTS:
         for index, each in enumerate(found):
             if each.vertex and _sticks_out(each.point, found, tolerance):
                 finer = tangent(each.angle, behind=found)
                 found[index] = finer._replace(vertex=finer.met)
-        vertices = sorted((each for each in found if each.vertex), key=lambda each: each.angle)
-        ends = [*vertices[1:], vertices[0]._replace(angle=vertices[0].angle + math.tau)]
-        chords = {
-            (*first.point, *second.point): (first, second)
-            for first, second in zip(vertices, ends, strict=True)
-            if _may_bulge(first, second) and (*first.point, *second.point) not in probed
-        }
+        chords = [chord for chord in _chords(found) if _may_bulge(*chord) and _ends(*chord) not in closed]
         if not chords:
             break
-        probed.update(chords)
-        probes = on_every_core(tangent, [_chord_angle(*chord) % math.tau for chord in chords.values()])
-        for chord, probe in zip(chords.values(), probes, strict=True):
-            allowed = tolerance * min(_scale(probe.normal, end.point) for end in chord)
-            bulge = probe.normal @ (probe.point - chord[0].point)
-            found.append(probe._replace(vertex=bulge > max(allowed, probe.error)))
+        probes = on_every_core(tangent, [_chord_angle(*chord) % math.tau for chord in chords])
+        for (first, second), probe in zip(chords, probes, strict=True):
+            allowed = tolerance * min(_scale(probe.normal, end.point) for end in (first, second))
+            bulge = probe.normal @ (probe.point - first.point)
+            passes = bulge > max(allowed, probe.error)
+            found.append(probe._replace(vertex=passes or (probe.pinned and bulge > 0)))
+            closed.add(_ends(first, second))
+            if not passes:
+                closed |= {_ends(first, probe), _ends(probe, second)}
         report(1)
     return sorted(found, key=lambda each: each.angle)
 
