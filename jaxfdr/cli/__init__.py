@@ -1,5 +1,6 @@
 """The command line. Nothing here imports JAX until a command runs."""
 
+import gc
 import logging
 import sys
 
@@ -14,6 +15,8 @@ _UsageError = typer.BadParameter.__mro__[1]
 
 def main() -> None:
     """Runs a command. Bad input exits 2 with one sentence."""
+    # At the usual threshold, the collector keeps walking JAX's modules and the rows of a large file.
+    gc.set_threshold(200_000)
     log = logging.getLogger("jaxfdr")
     log.handlers = [logging.StreamHandler(sys.stderr)]
     log.propagate = False

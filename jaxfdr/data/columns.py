@@ -59,6 +59,8 @@ def read_number(text: str) -> float | None:
 
     A comma is a decimal comma: no p-value or z-score runs into thousands.
     """
+    if _NUMBER.fullmatch(text):  # as nearly every cell is
+        return float(text)
     text = text.strip().casefold().replace("−", "-").replace(",", ".")
     if text in _MISSING:
         return math.nan

@@ -49,7 +49,7 @@ def read_table(path: Path, column: Any, z: bool) -> TextTable:
         records = list(islice(_records(lines, separator), header or 0, None))
     except csv.Error as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from None
-    names = ["z" if z else "p"] if header is None else [name.strip() for name in records.pop(0).cells]
+    names = ["z" if z else "p"] if header is None else _stripped(records.pop(0))
     records = _data_records(records, names)
     if not records:
         raise InputError(f"{path} has no rows of data.")
@@ -77,9 +77,13 @@ def _records(lines: list[str], separator: str) -> Iterator[_Record]:
             yield _Record(reader.line_num, cells)
 
 
+def _stripped(record: _Record) -> list[str]:
+    return [cell.strip() for cell in record.cells]
+
+
 def _data_records(records: list[_Record], names: list[str]) -> list[_Record]:
     """Drops repeated headers and a row of units, and refuses a last row that may be a summary."""
-    records = [record for record in records if [cell.strip() for cell in record.cells] != names]
+    records = [each for each in records if each.cells[0].strip() != names[0] or _stripped(each) != names]
     # A dash alone under the header is a row of units.
     if records and "".join(records[0].cells).strip() == "-":
         records.pop(0)
@@ -99,11 +103,14 @@ def _rectangle(records: list[_Record], names: list[str]) -> TextTable:
         width -= 1
     # A spreadsheet saves every cell of a row, so a row with more or fewer may have its values shifted.
     for line, cells in records:
+        if len(cells) == width:
+            continue
         if len(cells) < width or not _is_blank(cells[width:]):
             raise InputError(
                 f"Line {line} has {len(cells)} cells, but the header has {width}: {brief(cells)}."
             )
-    return TextTable(names[:width], [cells[:width] for _, cells in records], [line for line, _ in records])
+        del cells[width:]
+    return TextTable(names[:width], [cells for _, cells in records], [line for line, _ in records])
 
 
 def _find_layout(lines: list[str], column: Any, z: bool) -> _Layout:

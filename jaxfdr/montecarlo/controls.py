@@ -42,12 +42,14 @@ class LeaveOneOut(eqx.Module):
 
     def weighted(self, outcome: Outcome, threshold: Array, sides: int) -> Outcome:
         """Fills the controls: their means are the expected numbers of spikes and of nulls."""
-        means = jnp.stack([self.height, 0]).astype(jnp.float32)[:, None]
         cutoff = threshold.astype(jnp.float32)
-        chances = gaussian.fast_pvalue(cutoff - means, 1)
-        chances += gaussian.fast_pvalue(cutoff + means, 1) if sides == 2 else 0
-        counts = jnp.stack([outcome.true_rejections, outcome.false_rejections])
-        first, second = jnp.where(counts > 0, counts / chances, 0)
+        height = jnp.float32(self.height)
+        power = gaussian.fast_pvalue(cutoff - height, 1)
+        if sides == 2:
+            power += gaussian.fast_pvalue(cutoff + height, 1)
+        # A chance is never quite 0, so a replicate without rejections gives 0.
+        first = outcome.true_rejections / power
+        second = outcome.false_rejections / gaussian.fast_pvalue(cutoff, sides)
         return outcome._replace(first_control=first, second_control=second)
 
 

@@ -108,4 +108,4 @@ def _chunk_size(cost: int, layout: Layout) -> int:
     """A power of two, so that no chunk straddles a change of key; never a matter of the core count."""
     if layout.one_block:
         return layout.lanes
-    return max(layout.lanes, min(1 << (_CPU_CHUNK_TESTS // cost).bit_length(), _CPU_CHUNK_TESTS >> 6))
+    return max(layout.lanes, min(1 << (_CPU_CHUNK_TESTS // cost).bit_length(), _CPU_CHUNK_TESTS >> 4))
