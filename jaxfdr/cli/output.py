@@ -54,7 +54,7 @@ def emit_decisions(decisions: "Decisions", form: Format) -> None:
     if form is Format.table:
         print(frame.to_string(index=False, na_rep="", float_format="{:.6g}".format).replace("<NA>", "    "))
         return
-    columns = (column.to_numpy(object, na_value=None).tolist() for _, column in frame.items())
+    columns = (column.astype(object).where(column.notna(), None).tolist() for _, column in frame.items())
     rows = zip(*columns, strict=True)
     if form is Format.csv:
         write_csv(sys.stdout, frame.columns, rows)
