@@ -228,6 +228,7 @@ def loops_of_unknown_length(jaxpr):
 )
 def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, model, procedures, selections):
     job = plan.make_plan(model, procedures, Scoring(), "auto", 10**7, Card()).job
+    assert job.layout.on_accelerator
     traced = jax.jit(summarise_chunk).trace(job, key_for(0, 0), np.int64(0), np.int64(1))
     assert loops_of_unknown_length(traced.jaxpr.jaxpr) == selections
     text = traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -66,11 +66,21 @@ def _ends(first: Tangent, second: Tangent) -> tuple[float, ...]:
     return *first.point, *second.point
 
 
-def _sticks_out(point: np.ndarray, tangents: list[Tangent], tolerance: float) -> bool:
-    """Whether `point` lies past the line of a tangent, by more than both can be off."""
-    normals = np.array([each.normal for each in tangents])
-    reaches = np.array([each.normal @ each.point + each.error for each in tangents])
-    return bool(np.any(normals @ point - reaches > tolerance * np.abs(normals) @ (1 + np.abs(point))))
+class _Lines(NamedTuple):
+    """The lines of some tangents, each moved out by its error."""
+
+    normals: np.ndarray
+    reaches: np.ndarray
+
+    @staticmethod
+    def of(tangents: list[Tangent]) -> "_Lines":
+        normals = np.array([each.normal for each in tangents])
+        return _Lines(normals, np.array([each.normal @ each.point + each.error for each in tangents]))
+
+    def exclude(self, point: np.ndarray, tolerance: float) -> bool:
+        """Whether `point` lies past one of them by more than the tolerance."""
+        allowed = tolerance * np.abs(self.normals) @ (1 + np.abs(point))
+        return bool(np.any(self.normals @ point - self.reaches > allowed))
 
 
 def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[float], None]) -> list[Tangent]:
@@ -81,11 +91,11 @@ def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[floa
     only if its point is pinned.
     """
 
-    def tangent(angle: float, behind: list[Tangent] | None = None) -> Tangent:
+    def tangent(angle: float, behind: _Lines | None = None) -> Tangent:
         normal = _normal(angle)
 
         def allowed(found: Extreme) -> Extreme:
-            misplaced = behind and _sticks_out(found.point, behind, tolerance)
+            misplaced = behind is not None and behind.exclude(found.point, tolerance)
             return Extreme(0 if misplaced else tolerance * _scale(normal, found.point))
 
         settled = adversary.support(normal, allowed)
@@ -97,9 +107,10 @@ def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[floa
     found = [tangent(0.0), *on_every_core(tangent, np.arange(1, 8) * math.tau / 8)]
     closed: set[tuple[float, ...]] = set()
     while len(found) < MOST_TANGENTS:
+        lines = _Lines.of(found)
         for index, each in enumerate(found):
-            if each.vertex and _sticks_out(each.point, found, tolerance):
-                finer = tangent(each.angle, behind=found)
+            if each.vertex and lines.exclude(each.point, tolerance):
+                finer = tangent(each.angle, behind=lines)
                 found[index] = finer._replace(vertex=finer.met)
         chords = [chord for chord in _chords(found) if _may_bulge(*chord) and _ends(*chord) not in closed]
         if not chords:

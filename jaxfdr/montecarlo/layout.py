@@ -147,7 +147,7 @@ def _memory_of(device: Any) -> int:
 def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) -> Layout:
     # A stored test takes 12 bytes, two chunks are in flight, and working arrays need room as well.
     fitting = _next_power(memory // (192 * max(demand.stored, 256)), 2, 1)
-    # 2^18 lanes fill a card. More spare launches, but only a short replicate leaves the time for them.
+    # 2^18 lanes fill a card. More save launches, but would make a long stream's chunk slow to interrupt.
     lanes = min(fitting, _next_power(replicates, 4, 256), 1 << 20 if demand.tests <= 4096 else 1 << 18)
     rows = ROW_MULTIPLE
     if demand.stored:  # a tile of 2^23 tests outlasts its launch
@@ -158,9 +158,8 @@ def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) ->
         _round_up(tile_count(demand.tests, rows), bits=4 if demand.tests == n else 1),
         _round_up(tile_count(demand.tail_nulls, rows), bits=1),
     )
-    return Layout(
-        lanes, rows, sum(tiles) * rows if demand.stored else 0, _UNROLLED_STEPS, tiles, one_block=True
-    )
+    capacity = sum(tiles) * rows if demand.stored else 0
+    return Layout(lanes, rows, capacity, _UNROLLED_STEPS, tiles, one_block=True, on_accelerator=True)
 
 
 def regression_layout(entries: int, device: Any) -> Layout:
