@@ -37,6 +37,11 @@ def threefry(key: tuple[Array, Array], first: Array, second: Array) -> tuple[Arr
     return first, second
 
 
+def tile_count(tests: Any, rows: int) -> Any:
+    """The tiles that `tests` fill."""
+    return (tests + (rows - 1)) // rows
+
+
 def key_for(seed: int, replicate: int) -> np.ndarray:
     """The cipher key of a replicate. The counter holds the low 32 bits of its index, the key the rest."""
     return np.random.SeedSequence(seed, spawn_key=(replicate >> 32,)).generate_state(2)
@@ -75,7 +80,7 @@ class Draws(eqx.Module):
 
     def covering(self, size: int) -> "Draws":
         """One tile with the first `size` tests of the same replicates."""
-        return self.at(0, -(-size // ROW_MULTIPLE) * ROW_MULTIPLE)
+        return self.at(0, tile_count(size, ROW_MULTIPLE) * ROW_MULTIPLE)
 
     def lane_keys(self) -> Array:
         """A key of its own for each replicate, shaped (lanes, 2)."""

@@ -78,6 +78,10 @@ class Model(Spec):
         """`draw`, for a model that overrides this to let its means depend on earlier outcomes."""
         return self.draw(draws, state)
 
+    def responds_to_noise(self) -> bool:
+        """Whether the means come from an overridden `respond`, so that `draw` does not give them."""
+        return type(self).respond is not Model.respond
+
     def is_shared(self) -> bool:
         """Whether `draw` returns one column, shaped (rows, 1), for all replicates."""
         return False

@@ -38,11 +38,7 @@ class Regression(Model):
     def __post_init__(self) -> None:
         super().__post_init__()
         inner = require_model(self.coefficients)
-        if (
-            inner.sigma != 1
-            or type(inner.noise) is not Independent
-            or type(inner).respond is not Model.respond
-        ):
+        if inner.sigma != 1 or type(inner.noise) is not Independent or inner.responds_to_noise():
             raise InputError(
                 "Regression's coefficients must be plain means; give noise and sigma to Regression."
             )

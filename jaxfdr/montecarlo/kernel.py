@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.draws import Draws
+from jaxfdr.draws import Draws, tile_count
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model
 from jaxfdr.models.regression import Regression
 from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
 from jaxfdr.montecarlo.dense import map_family, narrow_means, run_dense
-from jaxfdr.montecarlo.layout import Layout, tile_count
+from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.regression import run_regressions
 from jaxfdr.montecarlo.sheet import Sheet, judge, judge_whole
@@ -61,7 +61,7 @@ class Job(eqx.Module):
     def blank_sheet(self) -> Sheet:
         """Means that are the same in every replicate are written here, once for the whole chunk."""
         slots = self.layout.stored_tiles * self.layout.rows
-        same_means = self.model.is_shared() and type(self.model).respond is Model.respond
+        same_means = self.model.is_shared() and not self.model.responds_to_noise()
         same_count = self.tail is None or self.tail.signals.cdf is None
         if not (slots and same_means and same_count):
             return Sheet.blank(self.layout, None)

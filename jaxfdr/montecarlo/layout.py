@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxfdr.draws import ROW_MULTIPLE
+from jaxfdr.draws import ROW_MULTIPLE, tile_count
 from jaxfdr.errors import InputError
 
 MOST_STORED_TESTS = 1 << 24
@@ -68,11 +68,6 @@ class Layout(NamedTuple):
             return 0
         # Signals and nulls each end on a tile of their own, which may take one tile more.
         return sum(self.tiles) if self.tiles else self.capacity // self.rows + 1
-
-
-def tile_count(tests: Any, rows: int) -> Any:
-    """The tiles that `tests` fill."""
-    return (tests + (rows - 1)) // rows
 
 
 def _next_power(size: int, base: int, smallest: int) -> int:

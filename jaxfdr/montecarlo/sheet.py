@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr import gaussian
+from jaxfdr.draws import tile_count
 from jaxfdr.montecarlo.controls import LeaveOneOut
-from jaxfdr.montecarlo.layout import FEW_TESTS, Layout, tile_count
+from jaxfdr.montecarlo.layout import FEW_TESTS, Layout
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.procedures.base import Battery, Tests, Thresholding, signed_square
 from jaxfdr.runtime import computed_once
