@@ -18,8 +18,16 @@ _FINEST_RELATIVE_ERROR = 1e-7
 _LEAST_WITHOUT_EXPONENT = 1e-4
 
 
+#: The columns of a `Row` that hold numbers.
+NUMBERS = ("estimate", "stderr", "low", "high")
+
+
 class Row(NamedTuple):
-    """One figure. `low` and `high` are a 95% interval if it is simulated, and an error bracket if not."""
+    """One figure. `low` and `high` are a 95% interval if it is simulated, and an error bracket if not.
+
+    `figure_kind` is "simulated" or "computed", and then whatever else a reader must know to quote the
+    figure, as in "computed; lower bound on the worst case". So that survives in any table.
+    """
 
     model: str
     procedure: str
@@ -28,6 +36,11 @@ class Row(NamedTuple):
     stderr: float
     low: float
     high: float
+    figure_kind: str = "simulated"
+
+    def qualified(self, caveat: str, applies: bool = True) -> "Row":
+        """The row with `caveat` added to its kind, if it `applies`."""
+        return self._replace(figure_kind=f"{self.figure_kind}; {caveat}") if applies else self
 
     def to_json(self) -> dict[str, Any]:
         """The row with None for NaN, which JSON lacks."""
@@ -39,12 +52,13 @@ class Row(NamedTuple):
         return Row._make(math.nan if record[name] is None else record[name] for name in Row._fields)
 
 
-def bracketed(model: str, procedure: str, metric: str, value: Any, error: Any) -> Row:
-    """The row of a computed figure."""
+def bracketed(model: str, procedure: str, metric: str, value: Any, error: Any, met: bool = True) -> Row:
+    """The row of a computed figure. `met` says whether its error is within the tolerance."""
     value = float(value)
     error = float(error)
     stderr = math.nan if math.isnan(value) else 0.0
-    return Row(model, procedure, metric, value, stderr, value - error, value + error)
+    row = Row(model, procedure, metric, value, stderr, value - error, value + error, "computed")
+    return row.qualified("tolerance not met", not met)
 
 
 def rounded_cells(row: Row) -> list[str]:
@@ -107,7 +121,7 @@ class Result(ShownAsText):
         return plot_metrics(self.rows)
 
     def __repr__(self) -> str:
-        header = list(Row._fields[2:])
+        header = ["metric", *NUMBERS]
         columns = zip(header, *map(rounded_cells, self.rows), strict=True)
         widths = [max(map(len, column)) for column in columns]
         lines = [shorten(row.model) for row in self.rows[:1]] + [self.note]

@@ -238,7 +238,7 @@ def test_degenerate_replicates_leave_no_nan():
     # With rho = 1 every null of a replicate has the same z, so no spread or density can be fitted.
     model = jf.Spikes(300, 3, 1e6, noise=jf.Equicorrelated(1))
     procedures = [jf.LocalFDR(null="empirical"), jf.Storey(lam="smoother"), jf.BirgeMassart()]
-    assert np.isfinite([row[3:] for row in jf.simulate(model, procedures, 500).rows]).all()
+    assert np.isfinite([row[3:7] for row in jf.simulate(model, procedures, 500).rows]).all()
 
 
 def test_storey_keeps_its_fdr_with_few_tests():

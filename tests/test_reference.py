@@ -48,7 +48,7 @@ def test_hard_thresholding_has_its_closed_form(method):
     assert_near(result.get("risk"), risk.sum())
     assert_near(result.get("power"), power[3:].mean())
     assert_near(result.get("fwer"), 1 - (1 - power[0]) ** 3)
-    assert result.get("oracle_risk")[3:] == (5.25, 0, 5.25, 5.25)
+    assert result.get("oracle_risk")[3:7] == (5.25, 0, 5.25, 5.25)
 
 
 def test_a_level_far_below_float32_is_honoured():

@@ -20,7 +20,7 @@ SPIKES = jf.Spikes(1000, 50, 3.0)
 
 def assert_same_figures(result, other):
     assert result.get("rejections", 0).estimate == other.get("rejections", 0).estimate
-    np.testing.assert_allclose([row[3:] for row in result.rows], [row[3:] for row in other.rows], rtol=1e-6)
+    np.testing.assert_allclose([row[3:7] for row in result.rows], [row[3:7] for row in other.rows], rtol=1e-6)
 
 
 def assert_paths_agree(model, procedures, seed):

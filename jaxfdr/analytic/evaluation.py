@@ -186,7 +186,7 @@ def _traced_result(
     for index, procedure in enumerate(procedures):
         values: Any = _differentiable(model, procedure, scoring, tolerance)
         figures = zip(_NAMES, values, strict=True)
-        rows += [Row("", str(index), name, value, 0, value, value) for name, value in figures]
+        rows += [Row("", str(index), name, value, 0, value, value, "computed") for name, value in figures]
     return Result(tuple(rows), "Traced figures.")
 
 
@@ -218,7 +218,7 @@ def exact(
             settled, _ = _settle(model, procedure, scoring, tolerance)
             labels = repr(model), repr(procedure)
             figures = zip(_NAMES, settled.values, settled.errors, strict=True)
-            rows += [bracketed(*labels, *figure) for figure in figures]
+            rows += [bracketed(*labels, *figure, settled.met) for figure in figures]
             met &= settled.met
             report(1)
     return Result(tuple(rows), f"Exact; {error_note(met)}")

@@ -90,6 +90,10 @@ class Battery(Procedure):
     def reject(self, tests: Tests) -> Array:
         """A boolean for each test."""
 
+    def refusals(self, tests: Tests) -> dict[str, Array]:
+        """Why these tests might allow no sound decision: each error message, and whether it applies."""
+        return {}
+
     def without(self, missing: np.ndarray) -> "Battery":
         """The procedure for the tests that are not missing, if it holds a setting for each test."""
         return self

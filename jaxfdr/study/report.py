@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 from jaxfdr.errors import shorten
-from jaxfdr.results import Row, rounded_cells
+from jaxfdr.results import NUMBERS, Row, rounded_cells
 from jaxfdr.spreadsheet import write_csv
 from jaxfdr.study.definition import Study
 from jaxfdr.study.results import StudyResults
@@ -62,7 +62,7 @@ def _table(study: Study, results: StudyResults) -> dict[str, Any]:
         for row in results.rows[:_MOST_SHOWN_ROWS]
     ]
     return {
-        "header": [*study.grid, *names, *Row._fields[2:], *counts],
+        "header": [*study.grid, *names, "metric", *NUMBERS, *counts],
         "table": table,
         "text_columns": len(labels) + 1,
         "row_count": len(results.rows),

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxfdr.results import Row, ShownAsText
+from jaxfdr.results import NUMBERS, Row, ShownAsText
 from jaxfdr.study.store import Store
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class StudyResults(ShownAsText):
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self.rows, columns=self.columns).astype(dict.fromkeys(Row._fields[3:], float))
+        return pd.DataFrame(self.rows, columns=self.columns).astype(dict.fromkeys(NUMBERS, float))
 
     def to_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "complete": self.complete}
