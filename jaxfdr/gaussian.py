@@ -44,8 +44,9 @@ def cutoff(level: Array, sides: int) -> Array:
 
 
 def finite_cutoff(level: Any, sides: int) -> Array:
-    """`cutoff`, with the level held just below 1, where a one-sided cutoff is -inf and a risk NaN."""
-    return cutoff(jnp.minimum(level, 1 - 2.0**-53), sides)
+    """`cutoff`, with a number below every mean for one side at level 1, where -inf makes a risk NaN."""
+    below_one = cutoff(jnp.minimum(level, 1 - 2.0**-53), sides)
+    return below_one if sides == 2 else jnp.where(level >= 1, -1e12, below_one)
 
 
 def absolute_moment(exponent: Any) -> Array:

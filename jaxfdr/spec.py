@@ -2,21 +2,32 @@
 
 import dataclasses
 import hashlib
+import inspect
 from collections.abc import Callable
-from typing import Any, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 import equinox as eqx
 import jax
 import numpy as np
 
 from jaxfdr import checks
+from jaxfdr.errors import InputError
 
 LONGEST_PRINTED = 2000
+_EXTENSIBLE = {
+    *("SingleStepRule", "StepUpRule", "StepDownRule", "PenalizedRule", "Battery", "Stream", "SpendingRule"),
+    *("IIDModel", "Model", "Noise"),
+}
 
 
 @jax.tree_util.register_static
 class Word(str):
     """Text in a field that may also hold numbers. It selects code, so it is no leaf."""
+
+
+def is_built_in(thing: Any) -> bool:
+    """Whether a class, or an object's class, is one of jaxfdr's own."""
+    return thing.__module__.startswith("jaxfdr.")
 
 
 def checked(check: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -42,6 +53,25 @@ def derived() -> Any:
 @dataclass_transform(field_specifiers=(checked, real, whole, eqx.field))
 class Spec(eqx.Module):
     """Numbers are leaves, so that a sweep over them compiles once. Tracers pass unchecked."""
+
+    #: Names that a user's subclass must leave alone, each with what to do instead.
+    sealed: ClassVar[dict[str, str]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Engines take short cuts that rest on what a class declares, so nothing may override that."""
+        super().__init_subclass__(**options)
+        if is_built_in(cls):
+            return
+        ours = [base for base in cls.__mro__ if is_built_in(base)]
+        own = {name for base in cls.__mro__ if base not in ours for name in vars(base)}
+        for index, base in enumerate(ours):
+            if not inspect.isabstract(base) and any(map(inspect.isabstract, ours[index:])):
+                parent = next((each.__name__ for each in ours if each.__name__ in _EXTENSIBLE), "Battery")
+                raise InputError(f"{base.__name__} cannot be subclassed; subclass {parent} instead.")
+            for name in own.intersection(sealed := vars(base).get("sealed", ())):
+                raise InputError(
+                    f"{cls.__name__} defines {name}, which not every engine uses; {sealed[name]}."
+                )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -157,10 +157,3 @@ def test_a_loss_without_a_variance_gets_no_interval():
     result = jf.simulate(jf.Spikes(10, 1, 3, noise=jf.StudentT(3)), jf.BH(), 1000)
     assert np.isnan(result.get("risk")[4:7]).all() and result.get("fdr").stderr > 0
     assert "n/a" in repr(result)
-
-
-def test_a_built_in_model_is_not_subclassed():
-    with pytest.raises(jf.InputError, match="subclass Model"):
-
-        class Signed(jf.TwoPoint):
-            pass

@@ -15,16 +15,28 @@ from jaxfdr.analytic.chains import chain_sizes, within_reach
 from jaxfdr.analytic.groups import RECIPROCAL_ERROR, Groups
 from jaxfdr.analytic.recipes import Chain, ClosedForm, Recipe, Recursion, model_loss
 from jaxfdr.analytic.refine import ROUNDING, Settled, error_note, refine
-from jaxfdr.analytic.wealth_grid import GRID_SIZES, WORKING_SIZE, grid_sizes, make_grid, wealth_range
+from jaxfdr.analytic.wealth_grid import (
+    GRID_SIZES,
+    NEVER_REJECTED,
+    WORKING_SIZE,
+    after_rejections,
+    certain_tests,
+    grid_sizes,
+    make_grid,
+    returns_near_level_one,
+    wealth_range,
+)
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Outcome, Scoring
 from jaxfdr.models.base import Model, require_model
 from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.noise import Independent
 from jaxfdr.models.priors import IIDModel
+from jaxfdr.models.vetting import vet_model
 from jaxfdr.procedures.base import Procedure, procedure_list
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
+from jaxfdr.procedures.vetting import vet_procedure
 from jaxfdr.progress import progress_bar
 from jaxfdr.results import Result, Row, bracketed
 from jaxfdr.spec import with_array_leaves
@@ -100,25 +112,47 @@ def _with_fdr_error(settled: Settled) -> Settled:
     return _widened(settled, fdr=RECIPROCAL_ERROR * abs(settled.values[_NAMES.index("fdr")]))
 
 
+def _recursions(model: Model, procedure: AlphaInvesting) -> tuple[Callable[[Any, int], Recursion], list[int]]:
+    """The recipe for a rule on a grid of a given size, and the sizes to refine through.
+
+    Tests at level 1 are taken apart. A one-sided risk jumps there, and no interpolation may cross a jump.
+    """
+    n = int(model.n)
+    means = _marginal(model)[0] / model.sigma
+    certain = int(certain_tests(procedure, n))
+    later = after_rejections(procedure, certain)
+    ends = wealth_range(later, n - certain, np.abs(means).max())
+    if procedure.sides == 1 and means.min() < 0 and n - certain > 1 and returns_near_level_one(later, ends):
+        raise InputError("There is no exact form for negative means as a level tends to 1; use simulate.")
+
+    def recipe(rule: AlphaInvesting, size: int) -> Recursion:
+        return Recursion(make_grid(after_rejections(rule, certain), ends, size), n, certain)
+
+    return recipe, list(
+        grid_sizes(later, ends, [size for size in GRID_SIZES if size * n <= _MOST_NODE_STEPS])
+    )
+
+
 def _settle_stream(
     model: Model, procedure: AlphaInvesting, scoring: Scoring, tolerance: float
 ) -> tuple[Settled, _Metrics]:
-    n = int(model.n)
-    means, _ = _marginal(model)
-    ends = wealth_range(procedure, n, np.abs(means).max() / model.sigma)
+    recipe, sizes = _recursions(model, procedure)
 
     def on_grid(size: int) -> _Metrics:
-        return lambda model, rule: _metrics(Recursion(make_grid(rule, ends, size), n), model, rule, scoring)
+        return lambda model, rule: _metrics(recipe(rule, size), model, rule, scoring)
 
     settled = refine(
         lambda size: on_grid(size)(model, procedure),
-        grid_sizes(procedure, ends, [size for size in GRID_SIZES if size * n <= _MOST_NODE_STEPS]),
+        sizes,
         lambda values: tolerance * np.abs(values) + 1e-12,
     )
     return _with_fdr_error(settled), on_grid(settled.size)
 
 
 def _settle_battery(model: Model, procedure: Any, scoring: Scoring) -> tuple[Settled, _Metrics]:
+    means, counts = _marginal(model)
+    if np.abs(means).max() > NEVER_REJECTED * model.sigma and procedure.level(1.0, 1.0 * model.n) < 1e-300:
+        raise InputError("There is no exact form for such large means at a level of 0; use simulate.")
     is_closed = isinstance(procedure, SingleStepRule)
     recipe = ClosedForm() if is_closed else Chain(chain_sizes(Groups.unordered(model), procedure))
 
@@ -131,7 +165,6 @@ def _settle_battery(model: Model, procedure: Any, scoring: Scoring) -> tuple[Set
     if is_closed:
         return _with_fdr_error(settled), metrics
     # A step rule's risk is the sum of the squared means less what rejections save, which can cancel.
-    means, counts = _marginal(model)
     held = model.sigma * within_reach(means / model.sigma, procedure.sides)
     cancelled = ROUNDING * float(counts @ held**2)
     divisor = model.sigma**2 + values[_NAMES.index("oracle_risk")]
@@ -209,8 +242,10 @@ def exact(
     tolerance = checks.tolerance(tolerance)
     if checks.is_traced((model, procedures)):
         return _traced_result(model, procedures, scoring, tolerance)
+    vet_model(model)
     for procedure in procedures:
         require_exact_form(model, procedure)
+        vet_procedure(procedure, model.n)
     rows = []
     met = True
     with jax.enable_x64(True), progress_bar("Computing", len(procedures), progress) as report:
@@ -230,12 +265,11 @@ def _settle_risk(model: Model, procedure: Procedure) -> Settled:
         index = _NAMES.index("risk")
         return settled._replace(values=settled.values[index], errors=settled.errors[index])
     require_exact_form(model, procedure)
-    n = model.n
     model, rule = with_array_leaves((model, procedure))
-    ends = wealth_range(rule, n)
+    recipe, sizes = _recursions(model, rule)
     return refine(
-        lambda size: model_loss(Recursion(make_grid(rule, ends, size), n), rule, model),
-        grid_sizes(rule, ends, [size for size in GRID_SIZES if size >= WORKING_SIZE]),
+        lambda size: model_loss(recipe(rule, size), rule, model),
+        [size for size in sizes if size >= WORKING_SIZE],
         lambda risk: _RISK_TOLERANCE * risk,
     )
 

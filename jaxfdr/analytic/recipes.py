@@ -57,20 +57,21 @@ class Chain(Recipe):
 
 
 class Recursion(Recipe):
-    """For alpha-investing over n tests. The grid stands for the procedure."""
+    """For alpha-investing over n tests. The grid stands for the procedure after `certain` rejections."""
 
     grid: WealthGrid
     n: int = eqx.field(static=True)
+    certain: int = eqx.field(static=True, default=0)
 
     def totals(self, procedure: Any, model: Model) -> Totals:
         groups = Groups.of_means(self._in_order(model)) if isinstance(model, Spikes) else Groups.of(model)
-        return stream_totals(self.grid, groups, self.n)
+        return stream_totals(self.grid, groups, self.n, self.certain)
 
     def loss(self, procedure: Any, groups: Groups) -> Array:
-        return stream_loss(self.grid, groups, self.n)
+        return stream_loss(self.grid, groups, self.n, self.certain)
 
     def loss_of_means(self, procedure: Any, means: Array) -> Array:
-        return stream_risk(self.grid, means)
+        return super().loss_of_means(procedure, means) if self.certain else stream_risk(self.grid, means)
 
     def _in_order(self, model: Spikes) -> Array:
         tests = jnp.arange(self.n)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.analytic.groups import Groups, Rates, Totals, reciprocal_rule
-from jaxfdr.analytic.wealth_grid import WealthGrid
+from jaxfdr.analytic.wealth_grid import WealthGrid, certain_grid
 
 _RECIPROCAL_NODES = 72
 # What `stream_totals` carries for each wealth, over the tests to come. `_SUMS` are the loss, R and V.
@@ -23,36 +23,44 @@ def _rates(grid: WealthGrid, group: Groups) -> Rates:
 
 
 def _recurse(
-    grid: WealthGrid, groups: Groups, n: int, step: Callable[[Array, Rates], Array], last: Array
+    grid: WealthGrid, groups: Groups, n: int, certain: int, step: Callable[..., Array], last: Array
 ) -> Array:
-    """Runs `step(values, rates)` back over n tests, which form one group or are a group each."""
-    shared = _rates(grid, groups) if len(groups.counts) == 1 else None
+    """Runs `step(grid, values, rates)` back over n tests, which form one group or are a group each.
 
-    def visit(values: Array, group: Groups | None) -> tuple[Array, None]:
-        rates = shared or _rates(grid, jax.tree.map(lambda part: part[None], group))
-        return step(values, rates), None
+    The first `certain` tests have level 1, and the grid starts after them.
+    """
 
-    each = None if shared else groups
-    values, _ = lax.scan(jax.checkpoint(visit, prevent_cse=False), last, each, length=n, reverse=True)
-    return grid.start(values)[0]
+    def run(grid: WealthGrid, tests: slice, last: Array) -> Array:
+        shared = _rates(grid, groups) if len(groups.counts) == 1 else None
+
+        def visit(values: Array, group: Groups | None) -> tuple[Array, None]:
+            rates = shared or _rates(grid, jax.tree.map(lambda part: part[None], group))
+            return step(grid, values, rates), None
+
+        each = None if shared else jax.tree.map(lambda part: part[tests], groups)
+        visit = jax.checkpoint(visit, prevent_cse=False)
+        return grid.start(lax.scan(visit, last, each, length=tests.stop - tests.start, reverse=True)[0])
+
+    values = run(grid, slice(certain, n), last)
+    return (run(certain_grid(grid.sides), slice(0, certain), values) if certain else values)[0]
 
 
-def stream_loss(grid: WealthGrid, groups: Groups, n: int) -> Array:
+def stream_loss(grid: WealthGrid, groups: Groups, n: int, certain: int) -> Array:
     """The risk alone, at a hundredth of the cost of `stream_totals`."""
 
-    def step(values: Array, rates: Rates) -> Array:
+    def step(grid: WealthGrid, values: Array, rates: Rates) -> Array:
         after_miss, stake = grid.branches(values)
         return rates.loss + after_miss + rates.power * stake
 
-    return _recurse(grid, groups, n, step, jnp.zeros_like(grid.cutoff))
+    return _recurse(grid, groups, n, certain, step, jnp.zeros_like(grid.cutoff))
 
 
-def stream_totals(grid: WealthGrid, groups: Groups, n: int) -> Totals:
+def stream_totals(grid: WealthGrid, groups: Groups, n: int, certain: int) -> Totals:
     """Every outcome."""
     nodes, weights = reciprocal_rule(jnp.asarray(float(n)), _RECIPROCAL_NODES)
     discount = jnp.exp(-nodes)
 
-    def step(values: Array, rates: Rates) -> Array:
+    def step(grid: WealthGrid, values: Array, rates: Rates) -> Array:
         missed, rejected = grid.missed(values), grid.rejected(values)
         loss, power, false = (part[:, None] for part in (rates.loss, rates.power, rates.false))
         gains = [
@@ -64,6 +72,6 @@ def stream_totals(grid: WealthGrid, groups: Groups, n: int) -> Totals:
         return (1 - power) * missed + jnp.hstack(gains)
 
     last = jnp.zeros((len(grid.cutoff), _FALSE.stop)).at[:, _DISCOUNT].set(1)
-    values = _recurse(grid, groups, n, step, last)
+    values = _recurse(grid, groups, n, certain, step, last)
     loss, rejections, false = values[_SUMS]
     return Totals(loss, rejections, false, false_share=values[_FALSE] @ weights, any_false=values[_ANY_FALSE])

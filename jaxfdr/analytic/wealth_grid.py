@@ -24,7 +24,7 @@ GRID_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
 WORKING_SIZE = 128
 _POOREST = 1e-300
 _POOREST_CUTOFF = 37  # about the cutoff at that level
-_NEVER_REJECTED = 28  # a mean that is 9 below that cutoff
+NEVER_REJECTED = 28  # a mean that is 9 below that cutoff
 _TOP_MARGIN = 0.2  # in log wealth
 _PROBES = 16
 _FINE_POINTS = 8192
@@ -72,6 +72,38 @@ class WealthGrid(eqx.Module):
         return self.missed.spread(masses * (1 - power), size) + self.rejected.spread(masses * power, size)
 
 
+def certain_grid(sides: int) -> WealthGrid:
+    """One node, for tests at level 1."""
+    stay = Stencil(jnp.zeros((4, 1), jnp.uint32), jnp.eye(4, 1))
+    return WealthGrid(jnp.ones(1), gaussian.finite_cutoff(jnp.ones(1), sides), stay, stay, stay, sides)
+
+
+@jax.jit
+def certain_tests(procedure: AlphaInvesting, n: Array) -> Array:
+    """How many of n tests come at level 1, and so reject for certain, before any other does."""
+
+    def reject(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return state[0] + 1, procedure.step(state[1], jnp.zeros(()))[0]
+
+    start = jnp.zeros_like(n), procedure.init()
+    return lax.while_loop(lambda state: (state[0] < n) & (procedure.level(state[1]) >= 1), reject, start)[0]
+
+
+def after_rejections(procedure: AlphaInvesting, count: int) -> AlphaInvesting:
+    """The rule as it stands once that many tests have rejected. Differentiable in the procedure."""
+    if not count:
+        return procedure
+    wealth, _ = lax.scan(lambda *now: procedure.step(*now), procedure.init(), jnp.zeros(count))
+    return eqx.tree_at(lambda rule: rule.w0, procedure, wealth)
+
+
+@jax.jit
+def returns_near_level_one(procedure: AlphaInvesting, ends: Array) -> Array:
+    """Whether a rejection can lead to a level so near 1 that no grid follows a one-sided cutoff there."""
+    wealth = jnp.exp(jnp.linspace(ends[0], ends[1], _FINE_POINTS))
+    return jnp.any(procedure.level(_successors(procedure, wealth)[1]) > 0.999)
+
+
 def _cutoffs(procedure: AlphaInvesting, wealth: Array) -> Array:
     return gaussian.finite_cutoff(procedure.level(wealth), procedure.sides)
 
@@ -105,7 +137,7 @@ def _cutoff_at(procedure: AlphaInvesting, log_wealth: Array) -> Array:
 def wealth_range(procedure: AlphaInvesting, n: int, largest_mean: float = math.inf) -> Array:
     """`reachable`, unless the level can sink below the grid while a mean is large enough to notice."""
     ends = reachable(procedure, n)
-    if largest_mean > _NEVER_REJECTED and _cutoff_at(procedure, ends[0]) >= _POOREST_CUTOFF:
+    if largest_mean > NEVER_REJECTED and _cutoff_at(procedure, ends[0]) >= _POOREST_CUTOFF:
         raise InputError(
             "This rule's level can fall below 1e-300; use a smaller n, or a rule that keeps more wealth."
         )
@@ -133,7 +165,9 @@ def _ruler(procedure: AlphaInvesting, ends: Array) -> tuple[Array, Array]:
     top = ends[1] + jnp.where(capped, 0, jnp.minimum(margin, _TOP_MARGIN))
     fine = jnp.linspace(jnp.maximum(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
     wealth = jnp.exp(fine)
-    steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth))) + jnp.diff(jnp.log(wealth + procedure.omega))
+    steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth).clip(min=-9))) + jnp.diff(
+        jnp.log(wealth + procedure.omega)
+    )
     # The even share keeps the nodes apart where neither changes.
     return fine, jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
 

@@ -38,18 +38,14 @@ class Model(Spec):
 
     #: Whether every replicate has the same means, up to their order.
     fixed: ClassVar[bool] = False
+    sealed: ClassVar = dict.fromkeys(
+        ("fixed", "is_shared", "marginal", "signals"), "state the law of the means in an IIDModel's law"
+    )
 
     if TYPE_CHECKING:
 
         @property
         def n(self) -> int: ...
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # The engines take short cuts that rest on a built-in model's own law.
-        for base in cls.__mro__[1:]:
-            if base.__module__.startswith("jaxfdr.models") and "draw" in vars(base) and base is not Model:
-                raise InputError(f"{base.__name__} cannot be subclassed; subclass Model or IIDModel instead.")
 
     def __check_init__(self) -> None:
         if (

@@ -1,5 +1,6 @@
 """The noise that is added to the means."""
 
+import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from jaxfdr import checks
 from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
 from jaxfdr.runtime import computed_once
-from jaxfdr.spec import Spec, checked, derived, real
+from jaxfdr.spec import Spec, checked, derived, is_built_in, real
 
 LARGEST_COVARIANCE = 5000
 
@@ -21,6 +22,17 @@ class Noise(Spec):
 
     #: Whether the order of the tests leaves the joint law unchanged.
     exchangeable: ClassVar[bool] = False
+    sealed: ClassVar = dict.fromkeys(("exchangeable", "is_normal"), "define init and draw alone")
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether each test's noise is known to be N(0, 1)."""
+        return is_built_in(self) and self.finite_moments == math.inf
+
+    @property
+    def finite_moments(self) -> float:
+        """E |noise|^r is finite for every r below this."""
+        return math.inf
 
     @property
     def size(self) -> int | None:
@@ -190,6 +202,10 @@ class StudentT(Noise):
     df: float = real("(2, 1e9]")
 
     exchangeable: ClassVar[bool] = True
+
+    @property
+    def finite_moments(self) -> float:
+        return self.df
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         # Bailey's polar method: stretch the radius of a normal pair, and keep one coordinate.

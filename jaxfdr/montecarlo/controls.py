@@ -22,7 +22,7 @@ from jaxfdr.models.noise import Independent
 from jaxfdr.models.priors import Prior, TwoPoint
 from jaxfdr.procedures.base import Procedure, Stream
 from jaxfdr.procedures.selectors import SingleStepRule, StepUpRule
-from jaxfdr.spec import with_array_leaves
+from jaxfdr.spec import is_built_in, with_array_leaves
 
 FEWEST_REPLICATES = 2000
 _NOISIEST = 0.04  # as a relative standard error: some 600 events
@@ -86,7 +86,12 @@ def choose_controls(
     """Controls that serve every procedure of the call. Serving some would spoil the pairing with the rest."""
     if type(model.noise) is not Independent:
         return None
-    leaves_one_out = all(isinstance(each, StepUpRule | SingleStepRule) for each in procedures)
+    # At a level of 0 no test can pass, and the identity fails.
+    leaves_one_out = all(
+        isinstance(each, StepUpRule | SingleStepRule)
+        and (is_built_in(each) or each.level(1.0, 1.0 * model.n) > 0)
+        for each in procedures
+    )
     if leaves_one_out and isinstance(model, Spikes | TwoPoint) and model.height >= 0:
         return LeaveOneOut(model.height / model.sigma)
     few_atoms = isinstance(model, TwoPoint) or (isinstance(model, Prior) and len(model.atoms) <= _MOST_ATOMS)

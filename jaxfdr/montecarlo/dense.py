@@ -14,6 +14,7 @@ from jaxfdr.montecarlo.sheet import Sheet
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
 from jaxfdr.procedures.base import Stream
 from jaxfdr.runtime import computed_once
+from jaxfdr.spec import is_built_in
 
 MEAN_PART, NOISE_PART = 0, 1
 
@@ -40,6 +41,8 @@ class ModelRun(NamedTuple):
     def next_tile(self, model: Model, draws: Draws, length: Array) -> tuple[Tile, "ModelRun"]:
         """The tests of `draws`, in replicates that end after `length` tests."""
         noise, noise_state = model.noise.draw(draws.part(NOISE_PART), self.noise_state)
+        if not is_built_in(model.noise):  # a NaN would pass for a slot without a test, where this is refused
+            noise = jnp.where(jnp.isnan(noise), jnp.inf, noise)
         mean, mean_state = model.respond(draws.part(MEAN_PART), noise, self.mean_state)
         present = draws.positions < length
         tile = Tile(

@@ -18,83 +18,97 @@ Figure = tuple[float, float, float, float]
 class Estimates(NamedTuple):
     """Mean outcomes, shaped (procedures, fields), and the covariance of their flattened errors.
 
-    `exact` names the fields that were computed rather than simulated. `typical_loss` is the size
-    of loss that one unseen rejection is taken to cause.
+    A sample variance says nothing of events too rare to have been seen, so every interval allows for
+    a few. `events` is how much one decision changes each field, and 0 for a field that was computed.
+    Two procedures that part ways can then drift further apart: `divergences` is how far.
     """
 
     replicates: int
     means: np.ndarray
     covariance: np.ndarray
-    exact: tuple[str, ...]
-    typical_loss: float
+    events: np.ndarray
+    divergences: np.ndarray
     kind: Any = Outcome
     loss_has_variance: bool = True
 
     def figure(self, metric: Metric, procedure: int) -> Figure:
         """The estimate, its standard error, and its interval."""
-        value, gradient, event = self._linearise(metric, procedure)
-        if math.isnan(value):
-            return _UNDEFINED
-        if metric.numerator == "loss" and not self.loss_has_variance:
+        value, gradient = self._linearise(metric, procedure)
+        if math.isnan(value) or (metric.numerator == "loss" and not self.loss_has_variance):
             return value, *_UNDEFINED[1:]
         stderr = self._stderr(gradient, value)
-        if stderr == 0:
-            reach = -math.log(_TAIL) * event
-            return value, 0.0, max(0.0, value - reach), min(metric.largest, value + reach)
+        event = self._shift(gradient, self.events)
         spread = stderr * self._quantile / -special.ndtri(_TAIL)
-        if value <= metric.largest / 2:
+        distance = min(value, metric.largest - value)
+        if not 0 < distance * event < 2 * spread**2:
+            low, high = (value + sign * self._reach(stderr, event) for sign in (-1, 1))
+        elif value == distance:  # the figure is made of the events alone, with nothing steady beneath them
             low, high = _gamma_interval(value, spread)
         else:
-            high, low = (metric.largest - end for end in _gamma_interval(metric.largest - value, spread))
+            high, low = (metric.largest - end for end in _gamma_interval(distance, spread))
         return value, stderr, max(0.0, low), min(metric.largest, high)
 
     def difference(self, metric: Metric, procedure: int, baseline: int) -> Figure:
         """The same for one procedure's metric minus another's, paired by replicate."""
-        value, gradient, event = self._linearise(metric, procedure)
-        other, other_gradient, _ = self._linearise(metric, baseline)
-        gap = value - other
-        if math.isnan(gap) or (metric.numerator == "loss" and not self.loss_has_variance):
-            return gap, *_UNDEFINED[1:]
-        stderr = self._stderr(gradient - other_gradient, gap)
-        reach = self._quantile * stderr if stderr else -math.log(_TAIL) * event
-        return gap, stderr, gap - reach, gap + reach
+        value, gradient = self._linearise(metric, procedure)
+        other, other_gradient = self._linearise(metric, baseline)
+        return self._paired(metric, value - other, gradient - other_gradient)
 
     def loss_ratio(self, procedure: int, baseline: int) -> Figure:
         """The same for (1 + one procedure's risk) / (1 + another's)."""
-        above, gradient, _ = self._linearise(Metric("loss", above=1), procedure)
-        below, other_gradient, _ = self._linearise(Metric("loss", above=1), baseline)
-        ratio = above / below
-        if not self.loss_has_variance:
-            return ratio, *_UNDEFINED[1:]
-        stderr = self._stderr((gradient - ratio * other_gradient) / below, ratio)
-        return ratio, stderr, ratio - self._quantile * stderr, ratio + self._quantile * stderr
+        metric = Metric("loss", above=1)
+        above, gradient = self._linearise(metric, procedure)
+        below, other_gradient = self._linearise(metric, baseline)
+        return self._paired(metric, above / below, (gradient - above / below * other_gradient) / below)
+
+    def _paired(self, metric: Metric, value: float, gradient: np.ndarray) -> Figure:
+        if math.isnan(value) or (metric.numerator == "loss" and not self.loss_has_variance):
+            return value, *_UNDEFINED[1:]
+        stderr = self._stderr(gradient, value)
+        event = self._shift(gradient, self.divergences)
+        reach = self._reach(stderr, event)
+        # Control variates differ a little in every replicate, which can pass for a precise difference.
+        return value, stderr and math.hypot(stderr, event), value - reach, value + reach
 
     @property
     def _quantile(self) -> float:
         return float(special.stdtrit(self.replicates - 1, 1 - _TAIL))
 
-    def _linearise(self, metric: Metric, procedure: int) -> tuple[float, np.ndarray, float]:
-        """The metric, its gradient for the delta method, and how far one more event would move it."""
+    def _shift(self, gradient: np.ndarray, sizes: np.ndarray) -> float:
+        """How far one more event of these sizes would move the figure."""
+        return float(np.abs(gradient * sizes.ravel()).max()) / self.replicates
+
+    def _reach(self, stderr: float, event: float) -> float:
+        """Half of an interval: the upper Poisson limit if few events were seen, and 1.96 stderr if many."""
+        unseen = -math.log(_TAIL) * event / 2
+        return unseen + math.hypot(unseen, self._quantile * stderr)
+
+    def _linearise(self, metric: Metric, procedure: int) -> tuple[float, np.ndarray]:
+        """The metric, and its gradient for the delta method."""
         expected = self.kind(*self.means[procedure].tolist())
         gradient = np.zeros_like(self.means)
         divisor = metric.divisor(expected)
         if divisor == 0:
-            return math.nan, gradient.ravel(), 0.0
+            return math.nan, gradient.ravel()
         value = metric.of(expected)
-        slope = metric.scale / divisor
-        gradient[procedure, self.kind._fields.index(metric.numerator)] = slope
+        gradient[procedure, self.kind._fields.index(metric.numerator)] = metric.scale / divisor
         if metric.denominator:
             gradient[procedure, self.kind._fields.index(metric.denominator)] = -value / divisor
-        if metric.numerator in self.exact:
-            return value, gradient.ravel(), 0.0
-        event = self.typical_loss if metric.numerator == "loss" else 1
-        return value, gradient.ravel(), slope * event / self.replicates
+        return value, gradient.ravel()
 
     def _stderr(self, gradient: np.ndarray, value: float) -> float:
         variance = gradient @ self.covariance @ gradient
         # What is left when equal terms cancel, or when a constant is centred, is rounding.
         rounding = 1e-13 * (abs(gradient) @ abs(self.covariance) @ abs(gradient)) + (1e-14 * value) ** 2
         return math.sqrt(variance) if variance > rounding else 0.0
+
+
+def divergence_sizes(means: np.ndarray, variances: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """After one different decision, a procedure can end as far away as another of its replicates does.
+
+    That is its standard deviation or, if it mostly stays at 0, the size of its bursts.
+    """
+    return np.maximum.reduce([events, np.sqrt(variances), variances / np.where(means > 0, means, np.inf)])
 
 
 def _gamma_interval(mean: float, stderr: float) -> tuple[float, float]:

@@ -1,16 +1,18 @@
 """The expected outcomes that follow from the model alone, and so need no simulating."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy import special
 
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Scoring, is_null, threshold_oracle
 from jaxfdr.models.base import Model
-from jaxfdr.models.noise import StudentT
 from jaxfdr.procedures.base import Procedure
+from jaxfdr.procedures.selectors import CutoffRule
 
 
 class Known(NamedTuple):
@@ -27,7 +29,7 @@ def known_outcomes(model: Model, procedures: Sequence[Procedure], scoring: Scori
     """What the kernel does not count, and what it need not."""
     by_threshold = scoring.oracle == "threshold"
     marginal = model.marginal() if model.fixed or by_threshold or controls else None
-    if by_threshold and (marginal is None or isinstance(model.noise, StudentT)):
+    if by_threshold and (marginal is None or not model.noise.is_normal):
         raise InputError("The threshold oracle needs normal noise and a model with a known marginal.")
     if marginal is None:
         return Known({}, {})
@@ -43,3 +45,26 @@ def known_outcomes(model: Model, procedures: Sequence[Procedure], scoring: Scori
     return Known(
         oracle | {"non_nulls": [counts[~is_null(means, each.sides)].sum() for each in procedures]}, {}
     )
+
+
+def largest_slip(model: Model, procedures: Sequence[Procedure], replicates: int) -> np.ndarray:
+    """For each procedure, the largest error in one estimate that a run of this length might just not see.
+
+    That is a rejected null far out, or a missed mean, which costs its whole size.
+    """
+    extreme = math.sqrt(2 * math.log(model.n * replicates))
+    values, counts = model.marginal() or (np.zeros(1), np.zeros(1))
+    means = values[counts * replicates > 1e-3] / model.sigma
+
+    def slip(procedure: Procedure) -> float:
+        cutoff = extreme
+        if isinstance(procedure, CutoffRule) and np.abs(means).max(initial=0) > 2 * extreme:
+            cutoff = max(
+                cutoff, -special.ndtri(float(procedure.level(1.0, float(model.n))) / procedure.sides)
+            )
+        missable = np.abs(means) < cutoff + extreme
+        if procedure.sides == 1 and not model.fixed:
+            missable |= means < 0
+        return np.abs(means[missable]).max(initial=extreme)
+
+    return np.array([slip(each) for each in procedures])

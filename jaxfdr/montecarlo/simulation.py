@@ -1,7 +1,6 @@
 """`simulate`, and its result."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,15 +11,16 @@ from jaxfdr import checks
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Metric, Outcome, Scoring
 from jaxfdr.models.base import Model, require_model
-from jaxfdr.models.noise import StudentT
+from jaxfdr.models.vetting import vet_model
 from jaxfdr.montecarlo.controls import FEWEST_REPLICATES, choose_controls, control_means, regress_out
-from jaxfdr.montecarlo.estimates import Estimates, quantile_figure
+from jaxfdr.montecarlo.estimates import Estimates, divergence_sizes, quantile_figure
 from jaxfdr.montecarlo.kernel import summarise_chunk
-from jaxfdr.montecarlo.known import Known, known_outcomes
+from jaxfdr.montecarlo.known import Known, known_outcomes, largest_slip
 from jaxfdr.montecarlo.moments import Moments, Summary
 from jaxfdr.montecarlo.plan import METHODS, Plan, make_plan
 from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.procedures.base import Procedure, procedure_list
+from jaxfdr.procedures.vetting import vet_procedure
 from jaxfdr.progress import progress_bar
 from jaxfdr.results import Result, Row, procedure_index
 from jaxfdr.runtime import current_device, local_devices
@@ -113,6 +113,9 @@ class Setup:
     ) -> "Setup":
         model = require_model(model)
         procedures = procedure_list(procedures)
+        vet_model(model)
+        for procedure in procedures:
+            vet_procedure(procedure, model.n)
         quantiles = checks.vector("quantiles", np.atleast_1d(quantiles), "(0, 1)", empty=True)
         method = checks.choice("method", method, METHODS)
         plan = make_plan(model, procedures, scoring, method, replicates, current_device())
@@ -154,6 +157,12 @@ class Setup:
         index = np.arange(len(moments.sums)).reshape(-1, len(fields))[np.argsort(self.plan.order)]
         means = moments.sums[index] / count
         covariance = moments.products[np.ix_(index.ravel(), index.ravel())] / (count * (count - 1.0))
+        events = np.ones(index.shape)
+        events[:, fields.index("loss")] = (
+            largest_slip(self.model, self.procedures, count) ** self.scoring.exponent
+        )
+        events[:, fields.index("false_share")] = 1 / (1 + means[:, fields.index("rejections")])
+        divergences = divergence_sizes(means, count * covariance.diagonal().reshape(index.shape), events)
         known = self.known.always
         controls = self.plan.job.controls
         if controls is not None and count >= FEWEST_REPLICATES:
@@ -163,15 +172,8 @@ class Setup:
         for name, values in known.items():
             means[:, fields.index(name)] = values
             simulated[:, fields.index(name)] = 0
-        noise = self.model.noise
-        has_variance = not isinstance(noise, StudentT) or noise.df > 2 * self.scoring.exponent
-        typical_loss = (2 * math.log(self.model.n * count)) ** (self.scoring.exponent / 2)
+        has_variance = self.model.noise.finite_moments > 2 * self.scoring.exponent
+        covariance = covariance * np.outer(simulated, simulated)
         return Estimates(
-            count,
-            means,
-            covariance * np.outer(simulated, simulated),
-            tuple(known),
-            typical_loss,
-            Outcome,
-            has_variance,
+            count, means, covariance, events * simulated, divergences * simulated, Outcome, has_variance
         )

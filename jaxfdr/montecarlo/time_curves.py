@@ -13,6 +13,7 @@ from jaxfdr import checks, gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.metrics import Metric, Scoring, is_null
 from jaxfdr.models.base import Model, require_model
+from jaxfdr.models.vetting import vet_model
 from jaxfdr.montecarlo.dense import ModelRun, is_unresolved
 from jaxfdr.montecarlo.estimates import Estimates
 from jaxfdr.montecarlo.kernel import Job, fold_blocks
@@ -20,9 +21,11 @@ from jaxfdr.montecarlo.moments import Moments, Summary
 from jaxfdr.montecarlo.plan import make_plan
 from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.procedures.base import Stream, procedure_list
+from jaxfdr.procedures.vetting import vet_procedure
 from jaxfdr.progress import progress_bar
 from jaxfdr.results import Result, Row
 from jaxfdr.runtime import current_device, local_devices
+from jaxfdr.spec import with_array_leaves
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,6 +130,13 @@ def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) ->
     return fold_blocks(add_block, empty, layout, key, first, size)
 
 
+@jax.jit
+def _payout(stream: Stream) -> Array:
+    """What a first rejection adds to the wealth, if there is one."""
+    won, lost = (stream.wealth(stream.step(stream.init(), jnp.float64(p))[0]) for p in (0, 1))
+    return jnp.nan_to_num(won - lost)
+
+
 def curves(
     model: Model,
     procedures: Stream | Sequence[Stream],
@@ -145,14 +155,18 @@ def curves(
     times = np.arange(1, points + 1) * model.n // points
     rows = []
     with jax.enable_x64(True), progress_bar("Simulating", count * len(streams), progress) as report:
+        vet_model(model)
         for stream in streams:
+            vet_procedure(stream, model.n)
             plan = make_plan(model, [stream], Scoring(), "dense", count, current_device())
             chunks = chunk_summaries(_summarise, plan, seed, range(count), local_devices(), times)
             summary = merged(chunks, report)
             labels = repr(model), repr(stream)
+            events = np.array([_Reading(abs(_payout(with_array_leaves(stream))), 1, 1, 1)])
             for sums, products in zip(*summary.moments[1:], strict=True):
                 covariance = np.nan_to_num(products) / (count * (count - 1.0))
-                estimates = Estimates(count, sums[None] / count, covariance, ("wealth",), 1, _Reading)
+                events[0, 1] = 1 / (1 + sums[2] / count)
+                estimates = Estimates(count, sums[None] / count, covariance, events, events, _Reading)
                 rows += [Row(*labels, name, *estimates.figure(each, 0)) for name, each in _METRICS.items()]
     note = f"{count:,} replicates, seed {seed}; low and high are a 95% interval."
     return Curves(tuple(rows), note, tuple(np.tile(np.repeat(times, len(_METRICS)), len(streams)).tolist()))

@@ -17,6 +17,8 @@ from jaxfdr.spec import Spec, checked
 
 RATES = "(0, 1)"
 MOST_PROCEDURES = 100
+#: A level or bet that is any lower is a mistake, and not the rounding of 0.
+LEAST_LEVEL = -1e-12
 
 
 class Procedure(Spec):
@@ -108,6 +110,11 @@ def signed_square(z: Array) -> Array:
 class Thresholding(Procedure):
     """A battery procedure that rejects every score at or above a threshold, which it finds by counting."""
 
+    sealed: ClassVar = dict.fromkeys(
+        ("reject", "threshold", "cutoff", "prepared", "adjusted"),
+        "its levels make every decision, so change those or subclass Battery",
+    )
+
     @abstractmethod
     def threshold(self, scores: Scores) -> Array:
         """The threshold of each battery."""
@@ -122,6 +129,9 @@ class Stream(Procedure):
 
     #: Whether the state holds dozens of numbers, so that few replicates fit in a core's cache.
     has_large_state: ClassVar[bool] = False
+    sealed: ClassVar = dict.fromkeys(
+        ("reject", "step", "side_by_side", "within"), "a stream rejects when p <= level, so change its level"
+    )
 
     @abstractmethod
     def init(self) -> Any:

@@ -111,18 +111,11 @@ class _Spreading(Stream):
     def _form(self) -> Array:
         return constant(np.stack(exponential_form(self._design().shares, self._memory)))
 
-    @property
-    def _is_built_in(self) -> bool:
-        """A user's subclass may have its own constructor, or methods that take one stream only."""
-        return type(self) in (LORD, SAFFRON, ADDIS)
-
     def within(self, n: int) -> Stream:
         memories = [each for each in SHORT_MEMORIES if n <= each.horizon]
-        return dataclasses.replace(self, _memory=memories[0]) if memories and self._is_built_in else self
+        return dataclasses.replace(self, _memory=memories[0]) if memories else self
 
     def side_by_side(self, lanes: int) -> Lanes:
-        if not self._is_built_in:
-            return super().side_by_side(lanes)
         # The totals vectorise only with the lanes last, and `vmap` would move them to the front.
         return Lanes(jax.vmap(self.init, out_axes=-1, axis_size=lanes), self.step, self.wealth)
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,6 +16,8 @@ from jaxfdr.spec import checked
 
 class PenalizedRule(CutoffRule):
     """The penalty of size k is price(1, n) + ... + price(k, n). The price must not rise with k."""
+
+    sealed: ClassVar = {"level": "its price sets the levels, so change that"}
 
     @abstractmethod
     def price(self, k: Any, n: Any) -> Array:

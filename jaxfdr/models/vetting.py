@@ -1,0 +1,116 @@
+"""Checks that a user's model or noise draws what it declares, on which the engines rely."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from jaxfdr.draws import Draws, key_for
+from jaxfdr.errors import InputError
+from jaxfdr.models.base import Model
+from jaxfdr.models.noise import Noise
+from jaxfdr.models.priors import IIDModel
+from jaxfdr.probing import blaming, once_for_each, traced_shapes
+from jaxfdr.spec import is_built_in
+
+_ROWS, _LANES = 32, 1 << 15
+_STANDARD_ERRORS = 6  # a sound model fails by chance less than once in a million
+_QUADRATURE_ERROR = 1e-3  # relative: a law may stand for a continuous one
+
+
+def vet_model(model: Any) -> None:
+    """Refuses a model, or any model or noise inside it, that would give a wrong figure or a traceback."""
+    for part in vars(model).values():
+        if isinstance(part, Noise) and not is_built_in(part):
+            _vet_draws(part, part.size or _ROWS)
+        elif isinstance(part, Model):
+            vet_model(part)
+    if not (is_built_in(model) or model.responds_to_noise()):
+        _vet_draws(model, model.n)
+        if isinstance(model, IIDModel):
+            _vet_law(model)
+
+
+def _tile(first: int, lanes: int, rows: int = _ROWS, start: int = 0) -> Draws:
+    return Draws(key_for(0, 0), np.arange(first, first + lanes, dtype=np.uint32), np.int64(start), rows)  # type: ignore[arg-type]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _drawn(source: Model | Noise, draws: Draws, tiles: int = 1) -> Any:
+    def step(state: Any, index: Any) -> Any:
+        values, state = source.draw(draws.at(draws.start + index * draws.rows, draws.rows), state)
+        return state, jnp.broadcast_to(values, (draws.rows, draws.lanes)).astype(float)
+
+    return jax.lax.scan(step, source.init(draws), jnp.arange(tiles))[1].reshape(-1, draws.lanes)
+
+
+@once_for_each
+def _vet_draws(source: Model | Noise, n: int) -> None:
+    name = type(source).__name__
+    draws = _tile(0, 48)
+    state = traced_shapes(source, "init", lambda own, draws: own.init(draws), source, draws)
+    found = traced_shapes(source, "draw", lambda own, *rest: own.draw(*rest), source, draws, state)
+    shapes = (
+        [(_ROWS, 48)] if isinstance(source, Noise) else [(_ROWS, 48), (_ROWS, 1), (1, 48), (48,), (1, 1), ()]
+    )
+    if not (isinstance(found, tuple) and len(found) == 2 and getattr(found[0], "shape", None) in shapes):
+        raise InputError(
+            f"{name}.draw must return an array of shape (draws.rows, draws.lanes), and the state."
+        )
+    with blaming(f"{name}.draw"):
+        whole, part = (
+            np.asarray(each)[:n] for each in (_drawn(source, draws), _drawn(source, _tile(24, 24, 16), 2))
+        )
+    if not np.isfinite(whole).all():
+        raise InputError(f"{name}.draw gave NaN or infinite values.")
+    if not np.allclose(whole[:, 24:], part, rtol=1e-3, atol=1e-4):
+        raise InputError(
+            f"{name}.draw gives a test another value when the tile has another shape; take all randomness "
+            "from draws, count tests with draws.positions, and carry the rest in the state."
+        )
+
+
+def _features(means: np.ndarray) -> np.ndarray:
+    """What decides every metric: the signs of the means, their sizes, and their power at each cutoff."""
+    powers = special.ndtr(means - np.arange(-12, 12.5)[:, None])
+    return np.vstack([means > 0, means < 0, np.log1p(means**2), powers[13:], 1 - powers[:13]])
+
+
+@once_for_each
+def _vet_law(model: IIDModel) -> None:
+    name = type(model).__name__
+    traced_shapes(model, "law", lambda own: own.law(), model)
+    with blaming(f"{name}.law"):
+        atoms, weights = (np.asarray(each, float) for each in model.law())
+    is_law = atoms.ndim == 1 and atoms.shape == weights.shape and np.isfinite(atoms).all()
+    if not (is_law and np.all(weights >= 0) and abs(weights.sum() - 1) < 1e-6):
+        raise InputError(f"{name}.law must return finite atoms, and a probability for each, adding up to 1.")
+    features = _features(atoms / model.sigma)
+    expected = features @ weights
+    for start in {0, max(int(model.n) - _ROWS, 0) // _ROWS * _ROWS}:
+        means = np.asarray(_drawn(model, _tile(0, _LANES, start=start)))[: model.n - start] / model.sigma
+        fractions, exponents = np.frexp(means)  # rounded, so that few are distinct
+        values, counts = np.unique(np.ldexp(fractions.round(4), exponents), return_counts=True)
+        seen = _features(values) @ counts / means.size
+        # Bernstein's inequality, which also holds for atoms that are seldom drawn.
+        spread = np.sqrt((features - expected[:, None]) ** 2 @ weights / means.size)
+        allowed = _STANDARD_ERRORS * (spread + 3 * features.max(1).clip(1) / means.size)
+        if np.any(np.abs(seen - expected) > allowed + _QUADRATURE_ERROR * expected):
+            raise InputError(
+                f"{name}.law does not describe what {name}.draw gives: it has {weights @ (atoms != 0):.4g} "
+                f"non-zero and a mean of {weights @ atoms:.4g}, where draws from test {start} on have "
+                f"{np.mean(means != 0):.4g} and {means.mean() * model.sigma:.4g}; correct it, give it more "
+                "atoms, or subclass Model."
+            )
+        _require_independence(name, np.log1p(np.abs(means)) + np.sign(means))
+
+
+def _require_independence(name: str, values: np.ndarray) -> None:
+    """The covariances between a replicate's tests must add up to 0."""
+    centred = values - values.mean()
+    products = centred.sum(0) ** 2 - (centred**2).sum(0)
+    if products.mean() > _STANDARD_ERRORS * products.std() / np.sqrt(len(products)) + 1e-9:
+        raise InputError(f"The means that {name} draws are not independent; subclass Model, not IIDModel.")
