@@ -108,7 +108,7 @@ def _whole_and_singly(owner: Any, name: str, values: Any, *others: Any) -> tuple
 
 def element_by_element(owner: Any, name: str, values: np.ndarray, *others: Any) -> np.ndarray:
     """A method at each of `values`. Engines pass it one value or many, and both must give the same."""
-    traced_shapes(owner, name, lambda owner, *rest: getattr(owner, name)(*rest), owner, values, *others)
+    traced_shapes(owner, name, lambda owner, *rest: getattr(owner, name)(*rest), owner, values[0], *others)
     with blaming(f"{type(owner).__name__}.{name}"):
         whole, singly = jax.device_get(_whole_and_singly(owner, name, values, *others))
     if not np.allclose(whole, singly, rtol=1e-9, atol=0, equal_nan=True):

@@ -30,6 +30,12 @@ def is_built_in(thing: Any) -> bool:
     return thing.__module__.startswith("jaxfdr.")
 
 
+def is_wholly_built_in(spec: "Spec") -> bool:
+    """The same for a model or procedure with all its parts."""
+    parts = (part for part in vars(spec).values() if isinstance(part, Spec))
+    return is_built_in(spec) and all(map(is_wholly_built_in, parts))
+
+
 def checked(check: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """A field that `check(name, value, *arguments)` cleans. `options` go to `eqx.field`."""
     return eqx.field(metadata={"check": lambda name, value: check(name, value, *arguments)}, **options)

@@ -150,3 +150,10 @@ def test_a_sound_law_passes_and_gives_the_same_figure_by_both_engines():
     truth = 50 * 2 * stats.norm.sf(2 / 5**0.5)
     assert jf.exact(Slab(50), jf.HardThreshold(2)).get("rejections").estimate == pytest.approx(truth, rel=1e-5)
     assert_near(jf.simulate(Slab(50), jf.HardThreshold(2), 10_000).get("rejections"), truth)
+
+
+def test_a_level_that_turns_nan_after_the_first_look_is_refused():
+    late = stream(level=lambda self, state: jnp.sqrt(5000 - state) / 1e4)
+    for engine in (jf.simulate, jf.curves):
+        with pytest.raises(jf.InputError, match="Mine's level became NaN"):
+            engine(jf.Spikes(6000, 0, 0), late, 10)

@@ -12,9 +12,10 @@ from jaxfdr.draws import Draws
 from jaxfdr.models.base import Model
 from jaxfdr.montecarlo.sheet import Sheet
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
-from jaxfdr.procedures.base import Stream
+from jaxfdr.procedures.base import LEAST_LEVEL, Stream
+from jaxfdr.montecarlo.faults import fault
 from jaxfdr.runtime import computed_once
-from jaxfdr.spec import is_built_in
+from jaxfdr.spec import is_built_in, is_wholly_built_in
 
 MEAN_PART, NOISE_PART = 0, 1
 
@@ -68,22 +69,29 @@ class StreamRun(NamedTuple):
     ) -> "StreamRun":
         def step(state: Any, pvalue: Array) -> tuple[Any, Array]:
             state, level = stream.side_by_side(draws.lanes).step(state, pvalue)
-            return state, _verdict(pvalue <= level, level)
+            return state, verdict(pvalue <= level, level)
 
         state, verdicts = draws.scan(step, self.state, pvalues)
         tally = scorer.add(self.tally, stream, tile, verdicts < 0, jnp.abs(verdicts))
-        return StreamRun(state, tally, self.unresolved + column_sums(verdicts == -jnp.inf, scorer.layout))
+        return StreamRun(state, tally, self.unresolved + column_sums(~(verdicts > -jnp.inf), scorer.layout))
 
 
-def _verdict(rejected: Array, level: Array) -> Array:
-    """All that a tally needs, in one float32: the level, negated by a rejection, or -inf if unresolved."""
+def verdict(rejected: Array, level: Array) -> Array:
+    """All that a tally needs, in one float32: the level, negated by a rejection; -inf or NaN if unresolved.
+
+    With a level and its p-value both at the floor, nothing tells which is the smaller.
+    """
     narrow = jnp.clip(level, jnp.finfo(jnp.float32).tiny, 1).astype(jnp.float32)
-    return jnp.where(is_unresolved(rejected, level), -jnp.inf, jnp.where(rejected, -narrow, narrow))
+    unresolved = level <= jnp.where(rejected, gaussian.SMALLEST_LEVEL, LEAST_LEVEL)
+    return jnp.where(unresolved, -jnp.inf, jnp.where(rejected, -narrow, narrow))
 
 
-def is_unresolved(rejected: Array, level: Array) -> Array:
-    """With a level and its p-value both at the floor, nothing tells which is the smaller."""
-    return rejected & (level <= gaussian.SMALLEST_LEVEL)
+def unresolved_fault(stream: Stream, applies: Array) -> Array:
+    """For the replicates in which a `verdict` was unresolved."""
+    cause = "fell below 1e-307 with its p-value, too small to compare; use smaller means, or keep more wealth"
+    if not is_wholly_built_in(stream):
+        cause = f"became NaN or negative, or {cause}"
+    return fault(f"In a replicate, {type(stream).__name__}'s level {cause}.", applies)
 
 
 def family_size(family: Any) -> int:
@@ -99,7 +107,7 @@ def map_family(function: Callable[[Any], Any], family: Any) -> Any:
 def run_dense(
     model: Model, families: Sequence[Stream], draws: Draws, sheet: Sheet, scorer: Scorer
 ) -> tuple[Sheet, list[Array], Array]:
-    """Returns the filled sheet, the outcomes of each stacked family of streams, and an underflow flag."""
+    """Returns the filled sheet, the outcomes of each stacked family of streams, and any faults."""
     rows = scorer.layout.rows
     n = jnp.asarray(model.n, jnp.int64)
 
@@ -120,5 +128,7 @@ def run_dense(
     runs = [jax.vmap(lambda s: StreamRun.start(s, scorer), axis_size=family_size(f))(f) for f in families]
     start = (ModelRun.start(model, draws), runs, sheet)
     _, runs, sheet = lax.fori_loop(0, scorer.layout.test_tiles(n), visit, start)
-    underflowed = jnp.array([run.unresolved.any() for run in runs], bool).any()
-    return sheet, [jnp.stack(jax.vmap(scorer.outcome)(run.tally), axis=1) for run in runs], underflowed
+    faults = jnp.zeros(draws.lanes, jnp.int32)
+    for run, family in zip(runs, families, strict=True):
+        faults = jnp.maximum(faults, unresolved_fault(family, run.unresolved.any((0, 1))))
+    return sheet, [jnp.stack(jax.vmap(scorer.outcome)(run.tally), axis=1) for run in runs], faults

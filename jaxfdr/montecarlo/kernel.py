@@ -72,24 +72,27 @@ class Job(eqx.Module):
         return Sheet.blank(self.layout, narrow_means(self.model, means, whole.positions < length))
 
     def run_block(self, draws: Draws, sheet: Sheet) -> tuple[Array, Sheet, Array]:
-        """Outcomes shaped (procedures, fields, lanes), streams first; the sheet; and an underflow flag."""
+        """Outcomes shaped (procedures, fields, lanes), streams first; the sheet; and any faults."""
         scorer = self.scorer
         if isinstance(self.model, Regression):
             selections = run_regressions(self.model, self.array_size, self.streams, draws, scorer)
-            return selections, sheet, jnp.array(False)
+            return selections, sheet, jnp.int32(0)
         if self.tail is None:
-            sheet, outcomes, underflowed = run_dense(self.model, self.streams, draws, sheet, scorer)
+            sheet, outcomes, faults = run_dense(self.model, self.streams, draws, sheet, scorer)
         else:
             sheet = fill_tail(self.model, self.tail, draws, sheet, self.layout)
-            outcomes, underflowed = [], jnp.array(False)
+            outcomes, faults = [], jnp.int32(0)
 
-        def judged(procedure: Thresholding | Battery) -> Array:
+        def judged(procedure: Thresholding | Battery) -> tuple[Array, Array]:
             if isinstance(procedure, Battery):
                 return judge_whole(procedure, sheet, self.array_size, scorer)
-            return judge(procedure, sheet, jnp.asarray(self.model.n), scorer)
+            return judge(procedure, sheet, jnp.asarray(self.model.n), scorer), jnp.int32(0)
 
-        outcomes += [map_family(judged, family) for family in self.batteries]
-        return jnp.concatenate(outcomes), sheet, underflowed
+        for family in self.batteries:
+            more, refusals = map_family(judged, family)
+            outcomes.append(more)
+            faults = jnp.maximum(faults, refusals.max(0))
+        return jnp.concatenate(outcomes), sheet, faults
 
 
 def fold_blocks(
@@ -118,15 +121,15 @@ def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
     fields = job.scorer.counted_fields()
 
     def add_block(carry: tuple[Summary, Sheet], draws: Draws, counted: Array) -> tuple[Summary, Sheet]:
-        (moments, histogram, underflowed), sheet = carry
-        outcomes, sheet, flag = job.run_block(draws, sheet.cleared())
+        (moments, histogram, fault), sheet = carry
+        outcomes, sheet, faults = job.run_block(draws, sheet.cleared())
         values = jnp.stack([outcomes[:, field] for field in np.flatnonzero(fields)], axis=1)
         moments = moments.merged(Moments.of(values.reshape(-1, draws.lanes), counted))
         if histogram is not None:
             histogram = histogram.including(Outcome(*outcomes.swapaxes(0, 1)).false_share, counted)
-        return Summary(moments, histogram, underflowed | flag), sheet
+        return Summary(moments, histogram, jnp.maximum(fault, (faults * counted).max())), sheet
 
     histogram = Histogram.empty(job.procedure_count) if job.keeps_histogram else None
-    empty = Summary(Moments.empty(job.procedure_count * fields.sum()), histogram, jnp.array(False))
+    empty = Summary(Moments.empty(job.procedure_count * fields.sum()), histogram, jnp.int32(0))
     summary, _ = fold_blocks(add_block, (empty, job.blank_sheet()), job.layout, key, first, size)
     return summary._replace(moments=summary.moments.spread_out(np.tile(fields, job.procedure_count)))

@@ -83,12 +83,12 @@ class Histogram(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """All that is kept of a run of replicates. `underflowed` says that a stream's decision was unknowable."""
+    """All that is kept of a run of replicates. `fault` is the code of an error in one of them, or 0."""
 
     moments: Moments
     histogram: Histogram | None
-    underflowed: Any
+    fault: Any = 0
 
     def merged(self, other: "Summary") -> "Summary":
         histogram = self.histogram and other.histogram and self.histogram.merged(other.histogram)
-        return Summary(self.moments.merged(other.moments), histogram, self.underflowed | other.underflowed)
+        return Summary(self.moments.merged(other.moments), histogram, max(self.fault, other.fault))

@@ -18,6 +18,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxfdr.draws import key_for
 from jaxfdr.errors import InputError
+from jaxfdr.montecarlo.faults import raise_for
 from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
@@ -117,11 +118,7 @@ def chunk_summaries(
             if not pending:
                 return
             for summary in pending.popleft().result():
-                if summary.underflowed:
-                    raise InputError(
-                        "A stream's level and a p-value both fell below 1e-307, too small to compare; "
-                        "use smaller means, or a rule that keeps more wealth."
-                    )
+                raise_for(summary.fault)
                 yield summary
     finally:
         pool.shutdown(cancel_futures=True)

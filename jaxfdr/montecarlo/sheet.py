@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxfdr import gaussian
 from jaxfdr.draws import tile_count
 from jaxfdr.montecarlo.controls import LeaveOneOut
+from jaxfdr.montecarlo.faults import fault
 from jaxfdr.montecarlo.layout import FEW_TESTS, Layout
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.procedures.base import Battery, Tests, Thresholding, signed_square
@@ -143,8 +144,8 @@ def judge(procedure: Thresholding, sheet: Sheet, n: Array, scorer: Scorer) -> Ar
     return jnp.stack(outcome)
 
 
-def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Array:
-    """The same for a procedure that takes each battery of n tests as one array."""
+def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> tuple[Array, Array]:
+    """The same for a procedure that takes each battery of n tests as one array, and its faults."""
     rows, lanes = sheet.tiles.noise.shape[1:]
     tiles = Tile(*(stack[: tile_count(n, rows)] for stack in sheet.tiles))
     z = tiles.z.reshape(-1, lanes)
@@ -159,4 +160,6 @@ def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> Arr
         return scorer.add(tally, procedure, *each), None
 
     tally, _ = lax.scan(add, scorer.empty(), (tiles, rejected.reshape(-1, rows, lanes)))
-    return jnp.stack(scorer.outcome(tally))
+    refusals = jax.vmap(procedure.refusals)(tests).items()
+    faults = [jnp.zeros(lanes, jnp.int32), *(fault(f"In a replicate: {why}", where) for why, where in refusals)]
+    return jnp.stack(scorer.outcome(tally)), jnp.stack(faults).max(0)

@@ -14,7 +14,7 @@ from jaxfdr.draws import Draws
 from jaxfdr.metrics import Metric, Scoring, is_null
 from jaxfdr.models.base import Model, require_model
 from jaxfdr.models.vetting import vet_model
-from jaxfdr.montecarlo.dense import ModelRun, is_unresolved
+from jaxfdr.montecarlo.dense import ModelRun, unresolved_fault, verdict
 from jaxfdr.montecarlo.estimates import Estimates
 from jaxfdr.montecarlo.kernel import Job, fold_blocks
 from jaxfdr.montecarlo.moments import Moments, Summary
@@ -83,7 +83,7 @@ class _Progress(NamedTuple):
     counts: Array
     readings: Array
     taken: Array
-    underflowed: Array
+    unresolved: Array
 
 
 def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) -> Summary:
@@ -102,7 +102,7 @@ def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) ->
         readings = lax.dynamic_update_index_in_dim(before.readings, jnp.stack(reading), before.taken, 0)
         taken = before.taken + (position + 1 == times[jnp.minimum(before.taken, len(times) - 1)])
         return _Progress(
-            state, counts, readings, taken, before.underflowed | is_unresolved(rejected, level)
+            state, counts, readings, taken, before.unresolved | ~(verdict(rejected, level) > -jnp.inf)
         ), None
 
     def add_block(summary: Summary, draws: Draws, counted: Array) -> Summary:
@@ -119,14 +119,14 @@ def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) ->
             counts=jnp.zeros((3, layout.lanes)),
             readings=jnp.zeros((len(times) + 1, len(_Reading._fields), layout.lanes)),
             taken=jnp.int64(0),
-            underflowed=jnp.zeros(layout.lanes, bool),
+            unresolved=jnp.zeros(layout.lanes, bool),
         )
         run = ModelRun.start(job.model, draws)
         _, end = lax.fori_loop(0, layout.test_tiles(job.model.n), add_tile, (run, start))
         moments = summary.moments.merged(Moments.of(end.readings[:-1], counted))
-        return Summary(moments, None, summary.underflowed | end.underflowed.any())
+        return Summary(moments, None, jnp.maximum(summary.fault, unresolved_fault(stream, end.unresolved & counted).max()))
 
-    empty = Summary(Moments.empty(len(times), len(_Reading._fields)), None, jnp.array(False))
+    empty = Summary(Moments.empty(len(times), len(_Reading._fields)), None, jnp.int32(0))
     return fold_blocks(add_block, empty, layout, key, first, size)
 
 

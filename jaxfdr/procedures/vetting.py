@@ -14,7 +14,7 @@ from jaxfdr.procedures.base import LEAST_LEVEL, Battery, Procedure, Stream, Test
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.penalized import PenalizedRule
 from jaxfdr.procedures.selectors import CutoffRule, SingleStepRule
-from jaxfdr.spec import is_built_in
+from jaxfdr.spec import is_wholly_built_in
 
 _RANKS = 1 << 14
 _PROBED_TESTS = 4096
@@ -23,7 +23,7 @@ _ROUNDING = 1e-9
 
 def vet_procedure(procedure: Procedure, n: int) -> None:
     """Refuses a procedure that would give a wrong figure, or a traceback, on n tests."""
-    if not (is_built_in(procedure) and is_built_in(getattr(procedure, "rule", procedure))):
+    if not is_wholly_built_in(procedure):
         _vet(procedure, n)
     elif isinstance(rate := getattr(procedure, "q", getattr(procedure, "alpha", 1)), float) and rate < 1e-300 * n:
         raise InputError(f"Among {n:,} tests, the levels of {procedure} are too small for a float64.")

@@ -62,7 +62,7 @@ def _unpack(packed: dict[str, Any]) -> Summary:
         histogram.counts.flat[filled] = counts
         histogram.largest.flat[filled] = largest
     moments = Moments(*(np.array(packed[name]) for name in Moments._fields))
-    return Summary(moments, histogram, underflowed=False)
+    return Summary(moments, histogram)
 
 
 def _record(cell: Cell, result: Result, complete: bool) -> dict[str, Any]:
