@@ -10,6 +10,7 @@ MOST_STREAM_TESTS = 10**9
 FEW_TESTS = ROW_MULTIPLE  # they fit in the shortest tile
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
+_ASSUMED_MEMORY = 8 << 30  # a small card's; the runner halves a batch that does not fit
 
 
 class Demand(NamedTuple):
@@ -136,7 +137,9 @@ def _stream_layout(demand: Demand, replicates: int) -> Layout:
 
 
 def _memory_of(device: Any) -> int:
-    return int((device.memory_stats() or {})["bytes_limit"])
+    """Some allocators, such as the platform's, report no limit."""
+    limit = (device.memory_stats() or {}).get("bytes_limit") or 0
+    return int(limit) if limit > 0 else _ASSUMED_MEMORY
 
 
 def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) -> Layout:

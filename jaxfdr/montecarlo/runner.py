@@ -75,7 +75,7 @@ class _Launcher:
             try:
                 with _free_cores, in_float64(self.local):
                     return self._launch(job, chunks)
-            except jax.errors.JaxRuntimeError as error:
+            except (jax.errors.JaxRuntimeError, ValueError) as error:  # the latter from a compiled call
                 shared = len({device.process_index for device in self.devices}) > 1
                 if "RESOURCE_EXHAUSTED" not in str(error) or shared:
                     raise

@@ -14,10 +14,12 @@ LN2, ROOT2 = math.log(2), math.sqrt(2)
 
 
 def _on_all_cores(kernel, replicates, *args):
-    cores = core_count()
-    rngs = np.random.default_rng(0).spawn(cores)
-    with ThreadPoolExecutor(cores) as pool:
-        return np.mean(list(pool.map(lambda rng: kernel(rng, replicates // cores, *args), rngs)), 0)
+    workers = min(core_count(), replicates)
+    shares = [len(range(first, replicates, workers)) for first in range(workers)]
+    rngs = np.random.default_rng(0).spawn(workers)
+    with ThreadPoolExecutor(workers) as pool:
+        means = list(pool.map(lambda rng, share: kernel(rng, share, *args), rngs, shares))
+    return np.average(means, 0, shares)
 
 
 def scipy_battery(means, q, replicates):
