@@ -1,5 +1,7 @@
+import dataclasses
 import io
 import json
+import math
 import os
 import subprocess
 import sys
@@ -90,11 +92,38 @@ def test_arithmetic_and_short_forms():
     assert repr(parse("jf.Means([3] * 2 + [-1 / 4, 10**2])")) == "Means(values=[3.0, 3.0, -0.25, 100.0])"
 
 
+def test_check_passes_and_names_the_device_and_its_speed(cli):
+    code, out, _ = cli("check")
+    assert (code, out.count("tests a second"), "MISS" in out) == (0, 3, False)
+    assert "cpu" in out.splitlines()[0]
+
+
+@pytest.mark.parametrize("path", ["tail", "dense", "auto"])
+def test_check_finds_noise_that_is_one_percent_too_wide(cli, monkeypatch, path):
+    def faulty(model, *arguments, sound=jf.simulate, **options):
+        sigma = 1.01 if options["method"] == path else 1.0
+        return sound(dataclasses.replace(model, sigma=sigma), *arguments, **options)
+
+    monkeypatch.setattr(jf, "simulate", faulty)
+    code, out, _ = cli("check")
+    assert code == 1 and "MISS" in out and "passed" not in out
+
+
+def test_check_takes_nan_for_a_miss(cli, monkeypatch):
+    def faulty(*arguments, sound=jf.exact, **options):
+        return jf.Result(
+            tuple(row._replace(estimate=math.nan) for row in sound(*arguments, **options).rows), ""
+        )
+
+    monkeypatch.setattr(jf, "exact", faulty)
+    assert cli("check")[0] == 1
+
+
 def test_help_does_not_load_jax():
     run = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "jaxfdr", "--help"], capture_output=True, text=True
     )
-    assert "worst-case" in run.stdout
+    assert "worst-case" in run.stdout and "check" in run.stdout
     assert not {"jax", "numpy"} & {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
 
 
