@@ -32,6 +32,7 @@ seed = 7
 q = [0.1, 0.2]
 height = [3]
 """
+MISSED = "; target_stderr not met at the replicate limit"
 
 
 @pytest.fixture
@@ -101,6 +102,7 @@ def test_a_run_that_was_cut_is_complete_for_a_lower_count(run, tmp_path):
     store = Store(tmp_path / "out")
     key = store.manifest()["entries"][0]["key"]
     store.save_cell(key, store.cell(key) | {"complete": False})
+    store.begin(store.manifest() | {"replicates": 5000})
     assert not jf.load(store.folder).complete
     run(STUDY, replicates=2000)
     assert jf.load(store.folder).complete
@@ -229,26 +231,98 @@ def test_dry_run(cli, tmp_path):
     assert forecast["cells"] == 2 and forecast["seconds"] > 0 and forecast["memory_bytes"] > 0
 
 
-def test_a_folder_from_the_first_release_opens_and_is_kept(tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("study_format_1"), tmp_path / "old")
-    stored = pd.read_csv(folder / "results.csv")
-    pd.testing.assert_frame_equal(jf.load(folder).to_frame(), stored, check_dtype=False)
+RELEASED = Path(__file__).with_name("studies_0.2.0")
 
-    cells = {path: path.read_bytes() for path in (folder / "cells").iterdir()}
-    (study := tmp_path / "study.toml").write_text(json.loads((folder / "manifest.json").read_text())["study"])
-    again = jf.run(study, folder).to_frame()
-    np.testing.assert_allclose(again.estimate, stored.estimate, rtol=1e-6)  # the same replicates
+
+@pytest.mark.parametrize("name", ["simulation", "search"])
+def test_a_folder_from_the_first_release_opens_whole(name):
+    stored = pd.read_csv(RELEASED / name / "results.csv", keep_default_na=False)
+    results = jf.load(RELEASED / name)
+    assert results.complete and results.manifest["versions"]["jaxfdr"] == "0.2.0"
+    frame = results.to_frame()
+    pd.testing.assert_frame_equal(frame.drop(columns="figure_kind"), stored, check_dtype=False)
+    bound, found = "; lower bound on the worst case", "; at the worst model found"
+    assert frame.figure_kind.tolist() == {
+        "simulation": ["simulated" + MISSED * (metric == "risk") for metric in frame.metric],
+        "search": ["computed" + bound] + ["computed" + found] * 2
+        + ["simulated" + bound, "simulated" + found, "computed" + found],
+    }[name]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("note", "kind"),
+    [
+        ("Exact; low and high bracket the numerical error.", "computed"),
+        (
+            "Exact; low and high bracket the numerical error, which is above the tolerance.",
+            "tolerance not met",
+        ),
+        ("The worst of all processes of means of at least 0; low and high", "negative means not searched"),
+        ("A local optimum in psi. Its worst case:\nThe worst of all processes", "tuned to a local optimum"),
+    ],
+)
+def test_the_other_notes_of_the_first_release(tmp_path, note, kind):
+    store = Store(shutil.copytree(RELEASED / "search", tmp_path / "old"))
+    record = store.cell(key := store.manifest()["entries"][0]["key"])
+    record["result"]["note"] = note
+    store.save_cell(key, record)
+    assert jf.load(store.folder).rows[0]["figure_kind"].removeprefix("computed; ") == kind
+
+
+def test_a_folder_from_the_first_release_is_kept(run, tmp_path):
+    folder = shutil.copytree(RELEASED / "simulation", tmp_path / "out")
+    old, cells = jf.load(folder), {path: path.read_bytes() for path in (folder / "cells").iterdir()}
+    again = run(old.manifest["study"])
+    np.testing.assert_allclose(again.estimate, old.to_frame().estimate, rtol=1e-6)  # the same replicates
     assert all(path.read_bytes() == saved for path, saved in cells.items())
 
 
-def test_running_out_of_memory_halves_the_batch(monkeypatch):
+def test_every_output_says_that_a_target_was_missed(run, tmp_path):
+    frame = run(STUDY.replace("seed = 7", "target_stderr = { risk = 1e-4, fdr = 0.1 }"), report=True)
+    expected = ["simulated" + MISSED * (metric == "risk") for metric in frame.metric]
+    assert (
+        frame.figure_kind.tolist()
+        == expected
+        == pd.read_csv(tmp_path / "out/results.csv").figure_kind.tolist()
+    )
+    assert (tmp_path / "out/report.html").read_text().count(MISSED) == 4 + 1
+    assert MISSED in repr(jf.load(tmp_path / "out"))
+    assert set(run(STUDY.replace("seed = 7", "")).figure_kind) == {"simulated"}  # the same cells
+
+
+def test_a_target_is_not_met_without_a_standard_error(run):
+    text = 'models = "Spikes(20, 2, 3, noise=StudentT(3))"\nprocedures = "BH()"\ntarget_stderr = { risk = 1 }'
+    assert "target_stderr not met" in run(text).set_index("metric").figure_kind["risk"]
+
+
+@pytest.mark.parametrize(
+    "goals",
+    [("replicates = 4096", "replicates = 9000"), ("target_stderr.fdr = 0.1", "target_stderr.fdr = 1e-4")],
+)
+def test_a_cell_that_met_an_earlier_goal_is_cut_short_of_a_higher_one(run, tmp_path, monkeypatch, goals):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    first, second = (STUDY.replace("replicates = 3000", goal) for goal in goals)
+    run(first)
+    monkeypatch.setattr(Setup, "summaries", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(second)
+    assert not jf.load(tmp_path / "out").complete
+    assert set(pd.read_csv(tmp_path / "out/results.csv").figure_kind) == {
+        "simulated; cut short at 4096 replicates"
+    }
+
+
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
+def test_running_out_of_memory_halves_the_batch(monkeypatch, error):
     model, compiled = jf.Spikes(200, 10, 3), runner._compiled
     usual = jf.simulate(model, jf.BH(), 1000)
 
     def small_device(kernel):
         def launch(job, *arguments):
             if job.layout.lanes > 32:
-                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+                raise error("RESOURCE_EXHAUSTED: Out of memory")
             return compiled(kernel)(job, *arguments)
 
         return launch
@@ -273,12 +347,13 @@ EAGER = (
 )
 
 
-def start(folder, *arguments, **environment):
-    (folder / "study.toml").write_text(LONG)
+def start(folder, *arguments, text=LONG, before="", **environment):
+    if not (folder / "study.toml").exists():  # another process may be reading it
+        (folder / "study.toml").write_text(text)
     command = [
         sys.executable,
         "-c",
-        EAGER + "from jaxfdr.cli import main; main()",
+        EAGER + before + "\nfrom jaxfdr.cli import main; main()",
         "run",
         folder / "study.toml",
     ]
@@ -307,13 +382,25 @@ def await_a_new_save(folder, process):
         time.sleep(0.01)
 
 
-def pair(folder):
+def pair(folder, text=LONG, leader="", follower="", **environment):
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("Gloo listens on the host name's address, which is not loopback here")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     return [
-        start(folder, "--coordinator", address, "--processes", 2, "--process-id", rank) for rank in (0, 1)
+        start(
+            folder,
+            "--coordinator",
+            address,
+            "--processes",
+            2,
+            "--process-id",
+            rank,
+            text=text,
+            before=before,
+            **environment,
+        )
+        for rank, before in enumerate((leader, follower))
     ]
 
 
@@ -326,6 +413,97 @@ def test_a_killed_or_interrupted_run_resumes_to_the_same_table(run, tmp_path):
     pd.testing.assert_frame_equal(run(LONG), run(LONG, "unbroken"), check_exact=True)
 
 
+ENDLESS = LONG.replace("5e6", "1e12")
+# Saves only when it is told to stop, and leaves a sign once there is work to lose.
+UNSAVED = """
+import pathlib, sys
+cells.SAVE_SECONDS, merged = 1e9, cells.merged
+cells.merged = lambda *parts: (merged(*parts), pathlib.Path(sys.argv[2]).with_name("sign").touch())[0]
+"""
+
+
+def await_the_sign(folder, process):
+    deadline = time.monotonic() + 120
+    while not (folder / "sign").exists() and process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def assert_ended_and_saved(folder, processes):
+    errors = [finish(process) for process in processes]
+    assert [process.returncode for process in processes] == [-signal.SIGTERM] * len(processes), errors
+    table = pd.read_csv(folder / "out/results.csv")
+    assert len(table) == 9 and table.figure_kind.str.contains("cut short").all()
+
+
+def test_sigterm_saves_and_exits(tmp_path):
+    await_the_sign(tmp_path, process := start(tmp_path, text=ENDLESS, before=UNSAVED))
+    process.terminate()
+    assert_ended_and_saved(tmp_path, [process])
+
+
+@pytest.mark.slow
+def test_sigterm_does_not_wait_for_an_endless_step(tmp_path):
+    stuck = """
+import pathlib, sys, time
+running._GRACE_SECONDS = 0.1
+running.simulate_cell = lambda *_: (pathlib.Path(sys.argv[2]).with_name("sign").touch(), time.sleep(1000))
+"""
+    await_the_sign(tmp_path, process := start(tmp_path, before=stuck))
+    process.terminate()
+    finish(process)
+    assert process.returncode == -signal.SIGTERM and (tmp_path / "out/results.csv").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [(0, 1), (0,), (1,)], ids=["both", "leader", "follower"])
+def test_sigterm_to_any_process_saves_and_ends_a_cluster(tmp_path, ranks):
+    both = pair(tmp_path, ENDLESS, leader=UNSAVED)
+    await_the_sign(tmp_path, both[0])
+    for rank in ranks:
+        both[rank].terminate()
+    assert_ended_and_saved(tmp_path, both)
+
+
+def slowed(module, name, seconds):
+    return f"""
+import time, {module} as module
+def slow(*parts, usual=module.{name}, waits=[{seconds}]):
+    time.sleep(waits.pop() if waits else 0)
+    return usual(*parts)
+module.{name} = slow
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "step",
+    [("jaxfdr.study.running", "read_study"), ("jaxfdr.montecarlo.runner", "_sharded")],
+    ids=["checks", "compiles"],
+)
+def test_a_cluster_waits_for_a_slow_leader(tmp_path, step):
+    both = pair(tmp_path, LONG.replace("5e6", "1e4"), leader=slowed(*step, 35), JAX_NUM_CPU_DEVICES="2")
+    errors = [finish(process) for process in both]
+    assert [process.returncode for process in both] == [0, 0], errors
+    assert jf.load(tmp_path / "out").complete
+
+
+@pytest.mark.slow
+def test_followers_outwait_the_limit_on_a_collective(tmp_path):
+    text = 'task = "exact"\nmodels = "Spikes(9, 1, 3)"\nprocedures = "HardThreshold(2)"'
+    limit = "--xla_cpu_collective_timeout_seconds=8"  # in place of half an hour
+    both = pair(tmp_path, text, leader=slowed("jaxfdr.study.running", "write_report", 12), XLA_FLAGS=limit)
+    errors = [finish(process) for process in both]
+    assert [process.returncode for process in both] == [0, 0], errors
+
+
+@pytest.mark.slow
+def test_a_follower_with_other_chunks_is_refused(tmp_path):
+    both = pair(tmp_path, follower="from jaxfdr.montecarlo import plan; plan._CPU_CHUNK_TESTS >>= 1")
+    assert "another kind or size of device" in [finish(process) for process in both][1]
+    assert not jf.load(tmp_path / "out").rows
+
+
+@pytest.mark.slow
 def test_devices_and_processes_draw_the_same_replicates(run, tmp_path):
     alone = run(LONG, "alone")
     for name in ("pair", "mixed"):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfdr.errors import InputError
 from jaxfdr.memo import Memo
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.runner import merged
@@ -15,6 +16,8 @@ from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.results import Result
 from jaxfdr.study.cluster import Team
 from jaxfdr.study.definition import Cell, Study
+from jaxfdr.study.fingerprint import fingerprint
+from jaxfdr.study.results import misses_target
 from jaxfdr.study.store import Store
 from jaxfdr.study.tasks import TASKS
 
@@ -38,6 +41,15 @@ class Run(NamedTuple):
     store: Store
     team: Team
     stop: threading.Event
+
+    def save(self, cell: Cell, record: dict[str, Any]) -> None:
+        # An engine may have traced the user's code long after the cell got its key.
+        if cell.fingerprint and fingerprint(cell.arguments) != cell.fingerprint:
+            raise InputError(
+                "Your code computes something else than when the run began, as a file or other state that "
+                "it reads has changed; what was saved is intact, so run the study again."
+            )
+        self.store.save_cell(cell.key, record)
 
 
 def _pack(summary: Summary) -> dict[str, Any]:
@@ -99,13 +111,7 @@ class _Tally:
         return self.goal == self.count
 
     def _meets_targets(self) -> bool:
-        targets = self.study.target_stderr
-        # The interval speaks for an event too rare to have been seen, whose standard error is 0.
-        return not any(
-            max(row.stderr, (row.high - row.low) / 4) > targets[row.metric]
-            for row in self.result.rows
-            if row.metric in targets
-        )
+        return not any(misses_target(row, self.study.target_stderr) for row in self.result.rows)
 
     def record(self, cell: Cell) -> dict[str, Any]:
         assert self.total is not None
@@ -118,7 +124,7 @@ def simulate_cell(run: Run, cell: Cell) -> None:
     saved = run.store.cell(cell.key, repair=True)
     tally = _Tally(run.study, setup, _unpack(saved["state"]) if saved else None)
     if tally.is_complete and not saved["complete"]:  # it was cut short of a higher goal
-        run.store.save_cell(cell.key, tally.record(cell))
+        run.save(cell, tally.record(cell))
     chunk = setup.plan.chunk_size
     stretch = _FIRST_STRETCH_CHUNKS * chunk * len(run.team.devices)
     saved_at = time.monotonic()
@@ -131,7 +137,7 @@ def simulate_cell(run: Run, cell: Cell) -> None:
         growth = min(_MOST_STRETCH_GROWTH, _STRETCH_SECONDS / (time.monotonic() - started))
         stretch = min(max(math.ceil(stretch * growth), run.team.round_size(setup)), _LONGEST_STRETCH)
         if tally.is_complete or _must_save(run, saved_at):
-            run.store.save_cell(cell.key, tally.record(cell))
+            run.save(cell, tally.record(cell))
             saved_at = time.monotonic()
 
 
@@ -147,7 +153,7 @@ def solve_cell(run: Run, cell: Cell) -> None:
         nonlocal saved_at
         with saving:
             if _must_save(run, saved_at):
-                run.store.save_cell(cell.key, {"complete": False, "steps": memo.entries.copy()})
+                run.save(cell, {"complete": False, "steps": memo.entries.copy()})
                 saved_at = time.monotonic()
         if run.stop.is_set():
             raise Stopped
@@ -155,7 +161,7 @@ def solve_cell(run: Run, cell: Cell) -> None:
     memo = Memo(saved.get("steps"), save_steps)
     with memo.active():
         result = TASKS[run.study.task].function(**cell.arguments, progress=False)
-    run.store.save_cell(cell.key, _record(cell, result, complete=True))
+    run.save(cell, _record(cell, result, complete=True))
 
 
 def _must_save(run: Run, saved_at: float) -> bool:

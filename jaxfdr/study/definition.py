@@ -12,12 +12,16 @@ from jaxfdr.study.tasks import simulation_setup
 
 
 class Cell(NamedTuple):
-    """One call of the task. `key` digests all that its numbers depend on, the replicate count aside."""
+    """One call of the task. `key` digests all that its numbers depend on, the replicate count aside.
+
+    `fingerprint` is that of the user's code in it, if there is any and it has one.
+    """
 
     key: str
     arguments: dict[str, Any]
     cost: float
     kept_setup: Setup | None
+    fingerprint: str | None
 
     def setup(self) -> Setup:
         """The cell's simulation: the one that was checked, if there was room to keep it."""

@@ -3,8 +3,10 @@
 import dataclasses
 import hashlib
 import itertools
+import logging
 import math
 import re
+import uuid
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +15,7 @@ from jaxfdr import __version__
 from jaxfdr.errors import InputError, brief
 from jaxfdr.montecarlo.simulation import Setup
 from jaxfdr.study.definition import Cell, Entry, located, table_of
+from jaxfdr.study.fingerprint import fingerprint, involves_user_code
 from jaxfdr.study.tasks import Task
 from jaxfdr.study.user_code import UserCode
 from jaxfdr.text import parse
@@ -63,20 +66,33 @@ class Template:
         size = math.prod(map(len, axes))
         if size > MOST_CELLS:
             raise InputError(f"The study has {size:,} cells, and the limit is {MOST_CELLS:,}.")
-        entries = []
+        entries: list[Entry] = []
         cells = {}
         room = KEPT_BYTES
+        traces: dict[Any, str] = {}
+        this_run = f"-{uuid.uuid4().hex[:12]}"
         for *values, model, group in itertools.product(*axes):
             variables = dict(zip(grid, values, strict=True))
             arguments = self._arguments(variables, model, group)
-            key = self._key(arguments)
+            is_users = involves_user_code(arguments)
+            traced = fingerprint(arguments, traces) if is_users else None
+            if is_users and traced is None:
+                # Nothing shows that another cell, of this run or an earlier one, does the same.
+                key = self._key(len(entries)) + this_run
+            else:
+                key = self._key((self.code.digest, traced) if is_users else arguments)
             if key not in cells:
                 with located(f"cell{_at(variables)}"):
                     cost, setup = self.task.check(arguments)
                 room -= _bytes_of(setup) if setup else 0
-                cells[key] = Cell(key, arguments, cost, setup if room >= 0 else None)
+                cells[key] = Cell(key, arguments, cost, setup if room >= 0 else None, traced)
             entries.append(Entry(variables, model.label, [call.label for call in group], key))
         self._require_use_of(grid)
+        if any(this_run in key for key in cells):
+            logging.getLogger("jaxfdr").warning(
+                "Your code has a callback or a method that JAX cannot trace, so a change in it could go "
+                "unseen; its cells start afresh in every run."
+            )
         return entries, cells
 
     def _arguments(self, variables: dict[str, Any], model: Call, group: list[Call]) -> dict[str, Any]:
@@ -101,11 +117,9 @@ class Template:
         is_call = isinstance(raw, str) and re.match(r"[A-Za-z][\w.]*\(", raw)
         return parse(raw, self.code.names) if is_call else raw
 
-    def _key(self, arguments: dict[str, Any]) -> str:
+    def _key(self, definition: Any) -> str:
         """Saved cells are found by this, so any change to it makes every study start afresh."""
-        described = repr((__version__, self.task.function.__name__, arguments))
-        if any(f"{name}(" in described for name in self.code.names):
-            described += self.code.digest
+        described = repr((__version__, self.task.function.__name__, definition))
         return hashlib.sha256(described.encode()).hexdigest()[:_KEY_LENGTH]
 
     def _require_use_of(self, grid: dict[str, list[Any]]) -> None:

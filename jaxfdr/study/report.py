@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from typing import Any
 
 from jaxfdr.errors import shorten
@@ -59,11 +60,14 @@ def _table(study: Study, results: StudyResults) -> dict[str, Any]:
         [shorten(str(row[name]), _WIDEST_CELL) for name in labels]
         + rounded_cells(Row.from_json(row))
         + [f"{row[name]:,}" for name in counts]
+        + [row["figure_kind"]]
         for row in results.rows[:_MOST_SHOWN_ROWS]
     ]
     return {
-        "header": [*study.grid, *names, "metric", *NUMBERS, *counts],
+        "header": [*study.grid, *names, "metric", *NUMBERS, *counts, "figure_kind"],
         "table": table,
         "text_columns": len(labels) + 1,
+        # Above the figures, and over all rows: the table may be cut, and a curve shows no caveat.
+        "caveats": Counter(kind for row in results.rows if ";" in (kind := row["figure_kind"])),
         "row_count": len(results.rows),
     }

@@ -1,10 +1,12 @@
 """`load`: a study's folder as a tidy table."""
 
 import dataclasses
+import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxfdr.errors import shorten
 from jaxfdr.results import NUMBERS, Row, ShownAsText
 from jaxfdr.study.store import Store
 
@@ -38,7 +40,9 @@ class StudyResults(ShownAsText):
         frame = self.to_frame().drop(columns=["model", "procedure"])
         if frame.model_label.nunique() < 2:
             frame = frame.drop(columns="model_label")
-        shown = frame.to_string(index=False, max_rows=60, max_colwidth=40)
+        for name in frame.columns.drop("figure_kind"):  # a caveat must not be cut off
+            frame[name] = frame[name].map(lambda cell: shorten(cell, 40) if isinstance(cell, str) else cell)
+        shown = frame.to_string(index=False, max_rows=60)
         return f"{self.manifest['title']}{'' if self.complete else ' (incomplete)'}\n{shown}"
 
 
@@ -51,22 +55,68 @@ def load(folder: str | os.PathLike[str]) -> StudyResults:
     complete = True
     for entry in manifest["entries"]:
         record = store.cell(entry["key"])
-        details.append(record.get("result"))
-        complete &= _is_complete(record, manifest)
-        if "result" in record:
-            rows += _rows(entry, record["result"])
+        result = record.get("result")
+        is_complete = _is_complete(record, manifest)
+        complete &= is_complete
+        if result is not None:
+            result["rows"] = [
+                _qualified(row, result, manifest, is_complete).to_json() for row in _stored_rows(result)
+            ]
+            rows += _labelled_rows(entry, result)
+        details.append(result)
     return StudyResults(manifest, rows, details, complete)
 
 
+def misses_target(row: Row, targets: dict[str, float]) -> bool:
+    """Whether the row needs more replicates to meet `target_stderr`."""
+    # The interval speaks for an event too rare to have been seen, whose standard error is 0.
+    return max(row.stderr, (row.high - row.low) / 4) > targets.get(row.metric, math.inf)
+
+
 def _is_complete(record: dict[str, Any], manifest: dict[str, Any]) -> bool:
-    if not record.get("complete"):
-        return False
-    # A cell may have been complete for an earlier run, which asked for fewer replicates.
-    has_a_count = manifest["task"] == "simulate" and not manifest["target_stderr"]
-    return not has_a_count or record["result"]["replicates"] >= manifest["replicates"]
+    if manifest["task"] != "simulate" or "result" not in record:
+        return bool(record.get("complete"))
+    if record["result"]["replicates"] >= manifest["replicates"]:
+        return True
+    # A cell may have been complete for an earlier run, which asked for fewer replicates or less precision.
+    targets = manifest["target_stderr"]
+    missed = any(misses_target(row, targets) for row in _stored_rows(record["result"]))
+    return bool(targets) and record["complete"] and not missed
 
 
-def _rows(entry: dict[str, Any], result: dict[str, Any]) -> list[dict[str, Any]]:
+def _qualified(row: Row, result: dict[str, Any], manifest: dict[str, Any], is_complete: bool) -> Row:
+    """Says where the row falls short of this study. Its cell cannot, as other studies may share that."""
+    if not is_complete:
+        return row.qualified(f"cut short at {result.get('replicates')} replicates")
+    targets = manifest["target_stderr"]
+    lacks_stderr = row.metric in targets and math.isnan(row.stderr) and not math.isnan(row.estimate)
+    row = row.qualified("target_stderr not met: no finite standard error", lacks_stderr)
+    return row.qualified("target_stderr not met at the replicate limit", misses_target(row, targets))
+
+
+def _stored_rows(result: dict[str, Any]) -> list[Row]:
+    return [
+        Row.from_json(row) if "figure_kind" in row else _with_kind_from_note(row, result["note"], index == 0)
+        for index, row in enumerate(result["rows"])
+    ]
+
+
+def _with_kind_from_note(stored: dict[str, Any], note: str, is_objective: bool) -> Row:
+    """Format 1 allows a row without a kind, as 0.2.0 wrote them. The result's note then tells it."""
+    is_search = "A lower bound on the worst case" in note
+    is_oracle = is_search and stored["metric"] == "oracle_risk"  # a search computes it from the means
+    kind = "simulated" if "95% interval" in note and not is_oracle else "computed"
+    return (
+        Row.from_json(stored | {"figure_kind": kind})
+        .qualified("tolerance not met", "above the tolerance" in note and not is_oracle)
+        .qualified("lower bound on the worst case", is_search and is_objective)
+        .qualified("at the worst model found", is_search and not is_objective)
+        .qualified("negative means not searched", "means of at least 0" in note + stored["model"])
+        .qualified("tuned to a local optimum", "A local optimum" in note)
+    )
+
+
+def _labelled_rows(entry: dict[str, Any], result: dict[str, Any]) -> list[dict[str, Any]]:
     """A result's rows, with the study's columns. They come by procedure, with as many for each."""
     labels = entry["labels"]
     counted = {"replicates": result["replicates"]} if "replicates" in result else {}

@@ -4,10 +4,13 @@ import datetime
 import importlib.metadata
 import logging
 import platform
+import queue
+import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +29,12 @@ from jaxfdr.study.reading import read_study
 from jaxfdr.study.report import write_report, write_table
 from jaxfdr.study.results import StudyResults, load
 from jaxfdr.study.store import FORMAT_VERSION, Store
-from jaxfdr.study.user_code import File, load_user_code
+from jaxfdr.study.user_code import File, user_code
 
 _MOST_CELLS_AT_ONCE = 8
+_POLL_SECONDS = 0.2
+# How long cells get to end their step after SIGTERM. Slurm and Kubernetes kill after 30 seconds.
+_GRACE_SECONDS = 15.0
 # Rough figures for forecasts.
 _BASE_MEMORY = 500e6
 _SECONDS_PER_TEST = 1e-9
@@ -59,7 +65,7 @@ def _manifest(study: Study, team: Team) -> dict[str, Any]:
 
 
 def _update_cells(study: Study, store: Store, team: Team, progress: bool) -> None:
-    shared = Run(study, store, team, stop=threading.Event())
+    shared = Run(study, store, team, team.stop)
     device = current_device()
     simulates = study.task == "simulate"
 
@@ -71,16 +77,44 @@ def _update_cells(study: Study, store: Store, team: Team, progress: bool) -> Non
     overlapping = simulates and len(team.devices) == 1 and device.platform == "cpu"
     pool = ThreadPoolExecutor(min(core_count() + 1, _MOST_CELLS_AT_ONCE) if overlapping else 1)
     cells = list(study.cells.values())
+    futures: list[Future[None]] = []
+    finished: queue.SimpleQueue[Future[None]] = queue.SimpleQueue()
+    done = 0
     with progress_bar("Running", len(cells), progress) as report:
         try:
             report(0)
-            for batch in (cells[:1], cells[1:]):  # the first compiles for the rest
-                for future in as_completed([pool.submit(update, cell) for cell in batch]):
-                    future.result()
+            while done < len(cells) and not team.stop.is_set():
+                if done == len(futures):
+                    for cell in cells[1:] if done else cells[:1]:  # the first compiles for the rest
+                        futures.append(pool.submit(update, cell))
+                        futures[-1].add_done_callback(finished.put)
+                with suppress(queue.Empty):
+                    finished.get(timeout=_POLL_SECONDS).result()
+                    done += 1
                     report(1)
-        finally:
-            shared.stop.set()
+        except BaseException:
+            team.stop.set()
             pool.shutdown(cancel_futures=True)
+            raise
+    pool.shutdown(wait=False, cancel_futures=True)
+    wait([future for future in futures if not future.cancelled()], _GRACE_SECONDS)
+
+
+@contextmanager
+def _deferring_sigterm(stop: threading.Event) -> Iterator[None]:
+    """SIGTERM only sets `stop`, so that work can be saved. It takes its usual course after the block."""
+    if threading.current_thread() is not threading.main_thread():  # no other can handle signals
+        yield
+    else:
+        usual = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, usual or signal.SIG_DFL)
+    if stop.is_set():
+        _log.info("Stopped by SIGTERM; the same command resumes.")
+        signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM)  # in case the caller's own handler lets it live
 
 
 def run(
@@ -96,33 +130,46 @@ def run(
 
     `module` holds the user's own models and procedures, and `replicates` overrides the file's count.
     With a `cluster`, every process makes this call, and only process 0 gets a result.
+    On SIGTERM the run saves its work, and the process ends.
     """
     if cluster is not None:
         cluster.join()
     team = Team()
-    with jax.enable_x64(True):
-        checked = read_study(Path(study), load_user_code(module), replicates)
-        if team.leads:
-            return _lead(checked, Store(Path(out)), team, progress)
-        team.follow(checked)
+    with team.connected(), jax.enable_x64(True), user_code(module) as code:
+        checked = read_study(Path(study), code, replicates)
+        with _deferring_sigterm(team.stop):
+            if team.leads:
+                return _lead(checked, Store(Path(out)), team, progress)
+            team.follow(checked)
     return None
 
 
-def _lead(study: Study, store: Store, team: Team, progress: bool) -> StudyResults:
+def _lead(study: Study, store: Store, team: Team, progress: bool) -> StudyResults | None:
+    """None if the run was told to stop."""
     with store.locked():
         store.begin(_manifest(study, team))
         try:
             _update_cells(study, store, team, progress)
         except BaseException:
-            with suppress(InputError):
-                write_table(load(store.folder), store)
-                _log.info("The table so far is in %s.", store.folder / "results.csv")
+            _write_table_so_far(store)
             raise
-        team.dismiss()
+        if team.stop.is_set():
+            try:
+                team.dismiss()
+            finally:
+                _write_table_so_far(store)
+            return None
         results = load(store.folder)
         write_table(results, store)
         write_report(study, results, store)
+    team.dismiss()  # not earlier: a process that exits waits only five minutes for the rest
     return results
+
+
+def _write_table_so_far(store: Store) -> None:
+    with suppress(InputError):
+        write_table(load(store.folder), store)
+        _log.info("The table so far is in %s.", store.folder / "results.csv")
 
 
 class Forecast(NamedTuple):
@@ -140,8 +187,8 @@ class Forecast(NamedTuple):
 
 def dry_run(study: File, *, module: File | None = None, replicates: float | None = None) -> Forecast:
     """Checks a study file and forecasts its needs. A simulation is timed on up to three of its cells."""
-    with jax.enable_x64(True):
-        checked = read_study(Path(study), load_user_code(module), replicates)
+    with jax.enable_x64(True), user_code(module) as code:
+        checked = read_study(Path(study), code, replicates)
         cells = sorted(checked.cells.values(), key=lambda cell: cell.cost)
         cost = sum(cell.cost for cell in cells)
         if checked.task != "simulate":
