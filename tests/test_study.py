@@ -241,7 +241,7 @@ def test_a_folder_from_the_first_release_opens_whole(name):
     assert results.complete and results.manifest["versions"]["jaxfdr"] == "0.2.0"
     frame = results.to_frame()
     pd.testing.assert_frame_equal(frame.drop(columns="figure_kind"), stored, check_dtype=False)
-    bound, found = "; lower bound on the worst case", "; at the worst model found"
+    bound, found = "; lower bound on the worst case", "; under the worst model found"
     assert frame.figure_kind.tolist() == {
         "simulation": ["simulated" + MISSED * (metric == "risk") for metric in frame.metric],
         "search": ["computed" + bound] + ["computed" + found] * 2
