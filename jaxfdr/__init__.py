@@ -6,6 +6,7 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from jaxfdr.api import *  # noqa: F403
+    from jaxfdr.selection.estimator import StreamingRegressor as StreamingRegressor
 
 
 def __getattr__(name: str) -> Any:
@@ -13,6 +14,8 @@ def __getattr__(name: str) -> Any:
     from importlib import import_module
     from importlib.util import find_spec
 
+    if name == "StreamingRegressor":  # not in __all__, as it needs scikit-learn
+        return import_module("jaxfdr.selection.estimator").StreamingRegressor
     if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
         api = import_module("jaxfdr.api")
         if name == "__all__" or name in api.__all__:

@@ -55,7 +55,6 @@ from jaxfdr.search.favorable import LeastFavorable, least_favorable
 from jaxfdr.search.tuning import Tuning, tune
 from jaxfdr.search.worst import WorstCase, worst_case
 from jaxfdr.selection.candidates import interactions, select
-from jaxfdr.selection.estimator import StreamingRegressor
 from jaxfdr.selection.selector import Selector
 from jaxfdr.study.cluster import Cluster
 from jaxfdr.study.results import StudyResults, load
@@ -124,7 +123,6 @@ __all__ = [
     "StepUpRule",
     "Storey",
     "Stream",
-    "StreamingRegressor",
     "StudentT",
     "StudyResults",
     "Tests",

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,10 @@ def unused_gpu_advice() -> str | None:
     asked = jax.config.jax_platforms or "CUDA_VISIBLE_DEVICES" in os.environ  # type: ignore[attr-defined]
     if asked or jax.default_backend() != "cpu" or not _NVIDIA_DRIVER.exists():
         return None
-    return 'This machine has an NVIDIA GPU, but JAX runs on the CPU; to use it, pip install "jax[cuda13]".'
+    return (
+        'This machine has an NVIDIA GPU, but JAX runs on the CPU; to use it, pip install "jax[cuda13]", '
+        'or "jax[cuda12]" for a V100 or a driver older than 580.'
+    )
 
 
 def tuned_jit(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:
@@ -95,6 +98,15 @@ def in_float64(device: Any) -> Iterator[None]:
     """The settings that work needs in a new thread, which inherits none."""
     with jax.enable_x64(True), jax.default_device(device):
         yield
+
+
+def sequential_float64() -> AbstractContextManager[None]:
+    """The settings for work on one sequence: float64 on the CPU, as a GPU would launch a kernel per test."""
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
+        device = current_device()
+    return in_float64(device)
 
 
 def _behind_branch(value: jax.Array) -> jax.Array:

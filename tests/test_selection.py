@@ -1,12 +1,16 @@
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
 import jaxfdr as jf
 from jaxfdr.montecarlo import plan
@@ -114,6 +118,67 @@ def test_in_a_scikit_learn_pipeline():
     )
     assert search.fit(x, y).best_score_ > 0.7
     assert make_pipeline(jf.StreamingRegressor(), StandardScaler()).fit_transform(x, y).shape[0] == 300
+
+
+def test_scikit_learns_own_checks_pass():
+    check_estimator(jf.StreamingRegressor(), on_skip=None)
+    check_dataframe_column_names_consistency("StreamingRegressor", jf.StreamingRegressor())
+
+
+def test_y_may_be_a_column():
+    x, y = data()
+    fitted = jf.StreamingRegressor().fit(x, y)
+    assert fitted.score(x, y[:, None]) == pytest.approx(r2_score(y, fitted.selector_.fitted))
+    np.testing.assert_array_equal(jf.select(x, y[:, None]).fitted, fitted.selector_.fitted)
+
+
+def test_a_pipeline_names_the_chosen_features():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("abc"))
+    y = frame.b + frame.c + frame.b * frame.c
+    for steps in ([], [StandardScaler()]):
+        pipeline = make_pipeline(*steps, jf.StreamingRegressor(degree=2)).fit(frame, y)
+        assert pipeline.get_feature_names_out().tolist() == ["b", "c", "b × c"]
+
+
+WITHOUT_SCIKIT_LEARN = """
+import sys
+sys.modules["sklearn"] = None
+from jaxfdr import *
+import jaxfdr.cli.commands
+print(select([[1], [2], [4]], [1, 2, 4]).features)
+jaxfdr.StreamingRegressor
+"""
+
+
+def test_only_the_estimator_needs_scikit_learn():
+    run = subprocess.run([sys.executable, "-c", WITHOUT_SCIKIT_LEARN], capture_output=True, text=True)
+    assert run.stdout == "[0]\n" and 'pip install "jaxfdr[sklearn]"' in run.stderr
+
+
+def test_rows_with_other_labels_are_refused():
+    x, y = data()
+    frame, y = pd.DataFrame(x), pd.Series(y)
+    for candidates in (frame[::-1], jf.interactions(frame[::-1]), frame[::-1].items()):
+        with pytest.raises(jf.InputError, match="different indexes"):
+            jf.select(candidates, y)
+    with pytest.raises(jf.InputError, match="different indexes"):
+        jf.Selector(y).offer(frame[1][::-1])
+    with pytest.raises(jf.InputError, match="different indexes"):
+        jf.select(frame, y).predict(dict(frame) | {4: frame[4][::-1]})
+
+
+def test_predict_finds_the_right_columns_or_refuses():
+    x, y = data()
+    found = jf.select(pd.DataFrame(x, columns=range(29, -1, -1)), y)
+    np.testing.assert_allclose(found.predict(x), found.fitted)
+    with pytest.raises(jf.InputError, match="31 columns"):
+        found.predict(np.column_stack([y, x]))
+    with pytest.raises(jf.InputError, match="one column"):
+        found.transform(dict.fromkeys(range(30), x))
+    with pytest.raises(jf.InputError, match="same name"):
+        jf.select((("x", column) for column in x.T), y).predict({"x": x[:, 1]})
+    with pytest.raises(jf.InputError, match="real numbers"):
+        jf.select(x * 1j, y)
 
 
 @pytest.mark.accuracy

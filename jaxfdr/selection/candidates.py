@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from jaxfdr import checks
-from jaxfdr.errors import InputError
 from jaxfdr.procedures.base import Stream
 from jaxfdr.selection.selector import DEFAULT_PROCEDURE, Selector
 from jaxfdr.selection.tables import Columns, Product
@@ -16,6 +15,7 @@ Candidates = Iterator[tuple[Hashable, np.ndarray]]
 
 def _feed_table(selector: Selector, table: Any) -> None:
     columns = Columns(table)
+    selector.expect_table(columns)
     for start in range(0, len(columns.names), selector.block_size):
         block = columns.block(start, selector.block_size)
         names = columns.names[start : start + len(block)]
@@ -48,8 +48,6 @@ def select(candidates: Any, y: Any, procedure: Stream = DEFAULT_PROCEDURE, **opt
     be a function that takes the selector and yields them: each is then decided before the next is asked for.
     """
     selector = Selector(y, procedure, **options)
-    if hasattr(y, "iloc") and hasattr(candidates, "iloc") and not candidates.index.equals(y.index):
-        raise InputError("The candidates and y have different indexes; align them first.")
     if callable(candidates):
         for place, item in enumerate(candidates(selector)):
             name, column = _name_and_column(item, place)
@@ -70,6 +68,7 @@ def interactions(table: Any, degree: int = 2) -> Callable[[Selector], Candidates
     degree = checks.whole("degree", degree, "[1, 10]")
 
     def generate(selector: Selector) -> Candidates:
+        selector.expect_table(columns)
         accepted: list[tuple[int, ...]] = []
 
         def offer(factors: tuple[int, ...]) -> Candidates:

@@ -1,67 +1,77 @@
-"""The selector as a step of a scikit-learn pipeline. scikit-learn is imported only when it calls."""
+"""The selector as a scikit-learn estimator. Nothing else in jaxfdr imports scikit-learn."""
 
-import dataclasses
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError
 from jaxfdr.procedures.base import Stream
 from jaxfdr.selection.candidates import interactions, select
 from jaxfdr.selection.selector import DEFAULT_PROCEDURE
-from jaxfdr.selection.tables import as_numbers
+from jaxfdr.selection.tables import Product
+
+try:
+    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, RegressorMixin, TransformerMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        'StreamingRegressor needs scikit-learn 1.6 or later: pip install "jaxfdr[sklearn]".'
+    ) from error
 
 
-@dataclasses.dataclass(eq=False)
-class StreamingRegressor:
-    """A regressor, and a transformer to the chosen features. A `degree` above 1 offers `interactions`."""
+class StreamingRegressor(RegressorMixin, TransformerMixin, BaseEstimator):
+    """A regressor, and a transformer to the chosen features. A `degree` above 1 offers `interactions`.
 
-    procedure: Stream = DEFAULT_PROCEDURE
-    degree: int = 1
-    intercept: bool = True
-    subsample: int | None = None
+    `procedure` defaults to that of `select`. `coef_` has one value for each of `get_feature_names_out()`.
+    """
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    def __init__(
+        self,
+        procedure: Stream | None = None,
+        degree: int = 1,
+        intercept: bool = True,
+        subsample: int | None = None,
+    ) -> None:
+        self.procedure = procedure
+        self.degree = degree
+        self.intercept = intercept
+        self.subsample = subsample
 
-    def set_params(self, **parameters: Any) -> "StreamingRegressor":
-        for name, value in parameters.items():
-            setattr(self, checks.choice("parameter", name, self.get_params()), value)
-        return self
-
-    def fit(self, X: Any, y: Any) -> "StreamingRegressor":
-        candidates = X if self.degree == 1 else interactions(X, self.degree)
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
+        if hasattr(self, "feature_names_in_"):
+            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
         self.selector_ = select(
-            candidates, y, self.procedure, intercept=self.intercept, subsample=self.subsample
+            X if self.degree == 1 else interactions(X, self.degree),
+            y,
+            DEFAULT_PROCEDURE if self.procedure is None else self.procedure,
+            intercept=self.intercept,
+            subsample=self.subsample,
         )
         self.coef_ = self.selector_.coefficients
         self.intercept_ = self.selector_.intercept
-        self.n_features_in_ = np.shape(X)[1]
         return self
 
+    def _validated(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "selector_")
+        return validate_data(self, X, reset=False)
+
     def transform(self, X: Any) -> np.ndarray:
-        if not hasattr(self, "selector_"):
-            raise InputError("Call fit first.")
-        if np.shape(X)[1:] != (self.n_features_in_,):
-            raise InputError(f"X must have the {self.n_features_in_} columns that it had in fit.")
+        X = self._validated(X)
         return self.selector_.transform(X)
 
-    def fit_transform(self, X: Any, y: Any) -> np.ndarray:
-        return self.fit(X, y).transform(X)
-
     def predict(self, X: Any) -> np.ndarray:
-        return self.transform(X) @ self.coef_ + self.intercept_
-
-    def score(self, X: Any, y: Any) -> float:
-        """R²."""
-        y = as_numbers(y, "y")
-        return float(1 - np.mean((y - self.predict(X)) ** 2) / y.var())
+        X = self._validated(X)
+        return self.selector_.predict(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        return np.array([str(name) for name in self.selector_.features], dtype=object)
+        # The mixin checks and names the input columns, which is all that is wanted of it.
+        inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
 
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import RegressorTags, Tags, TargetTags, TransformerTags
+        def spell(feature: Hashable) -> str:
+            if isinstance(feature, Product):
+                return str(Product(map(spell, feature)))
+            return str(inputs[feature] if isinstance(feature, int) else feature)
 
-        return Tags("regressor", TargetTags(required=True), TransformerTags(), regressor_tags=RegressorTags())
+        return np.array([spell(feature) for feature in self.selector_.features], dtype=object)

@@ -13,8 +13,16 @@ from jaxfdr.errors import InputError, brief
 from jaxfdr.procedures.base import Stream
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.partial_tests import partial_pvalue, until_rejection
+from jaxfdr.runtime import sequential_float64
 from jaxfdr.selection.fit import GrowingFit, row_squares
-from jaxfdr.selection.tables import LARGEST_VALUE, as_numbers, feature_matrix, require_finite
+from jaxfdr.selection.tables import (
+    LARGEST_VALUE,
+    Columns,
+    as_column,
+    feature_matrix,
+    require_finite,
+    shared_index,
+)
 from jaxfdr.spec import with_array_leaves
 
 if TYPE_CHECKING:
@@ -66,10 +74,12 @@ class Selector:
         seed: int = 0,
     ) -> None:
         self.procedure = checks.instance("The procedure", procedure, Stream, "a stream such as LORD(q=0.05)")
-        self._y = as_numbers(y, "y").copy()
+        self._y = as_column(y, "y").copy()
+        self._index = shared_index(None, y, "y")
+        self._table_names: Sequence[Hashable] | None = None
         self._has_intercept = checks.flag("intercept", intercept)
-        if self._y.ndim != 1 or len(self._y) < 3:
-            raise InputError(f"y must be a flat list of at least 3 numbers, not of shape {self._y.shape}.")
+        if len(self._y) < 3:
+            raise InputError(f"y must have at least 3 numbers, not {len(self._y)}.")
         require_finite(self._y, "y")
         rows = len(self._y)
         self._sigma = checks.optional("sigma", sigma, checks.real, "(0, inf)")
@@ -79,7 +89,7 @@ class Selector:
         self.features: list[Any] = []
         self.offered = 0
         self.block_size = int(np.clip(_BLOCK_NUMBERS // rows, 1, MOST_AT_ONCE))
-        with jax.enable_x64(True):
+        with sequential_float64():
             self._state = with_array_leaves(self._leaves.init())
 
     def offer(self, column: Any, name: Hashable = None) -> bool:
@@ -91,11 +101,18 @@ class Selector:
 
     def checked(self, column: Any, name: Hashable) -> np.ndarray:
         """A column as numbers, if it has one for each row."""
-        is_ready = type(column) is np.ndarray and column.dtype == float
-        values = column if is_ready else as_numbers(column, f"Column {brief(name)}")
-        if values.shape != self._y.shape:
-            raise InputError(f"Column {brief(name)} has shape {values.shape}, but y has {len(self._y)} rows.")
-        return values
+        if not (type(column) is np.ndarray and column.dtype == float and column.ndim == 1):
+            what = f"Column {brief(name)}"
+            self._index = shared_index(self._index, column, what)
+            column = as_column(column, what)
+        if len(column) != len(self._y):
+            raise InputError(f"Column {brief(name)} has {len(column)} rows, but y has {len(self._y)} rows.")
+        return column
+
+    def expect_table(self, columns: Columns) -> None:
+        """Checks a table's row labels, and notes its columns so that `predict` can check a matrix."""
+        self._index = shared_index(self._index, columns.table, "The candidates")
+        self._table_names = columns.names
 
     def offer_block(self, columns: np.ndarray, names: Sequence[Hashable]) -> None:
         """The same as offering each row of `columns` in turn, for up to `block_size` of them."""
@@ -103,7 +120,7 @@ class Selector:
             squares = row_squares(columns)
         for index in np.flatnonzero(~(squares < LARGEST_VALUE**2)).tolist():
             require_finite(columns[index], f"Column {brief(names[index])}")
-        with jax.enable_x64(True):
+        with sequential_float64():
             while len(names):
                 pvalues = self._pvalues(columns, squares)
                 tested = _test_block(self._leaves, self._state, pvalues, len(names))
@@ -165,7 +182,7 @@ class Selector:
 
     def transform(self, data: Any) -> np.ndarray:
         """The accepted features of `data`, as the columns of a matrix. Interactions are multiplied out."""
-        return feature_matrix(data, self.features)
+        return feature_matrix(data, self.features, self._table_names)
 
     def __repr__(self) -> str:
         terms = list(zip(self.features, self.coefficients, strict=True))

@@ -20,6 +20,9 @@ class Product(tuple):
 
 def as_numbers(values: Any, what: str) -> np.ndarray:
     """A float64 array, with NaN for each missing value."""
+    # NumPy would drop an imaginary part, and read a missing date as a number.
+    if getattr(getattr(values, "dtype", None), "kind", "f") in "cmM":
+        raise InputError(f"{what} must hold real numbers, not {values.dtype}.")
     try:
         if hasattr(values, "isna"):
             return values.to_numpy(dtype=float, na_value=np.nan)
@@ -28,6 +31,23 @@ def as_numbers(values: Any, what: str) -> np.ndarray:
         return np.asarray(values, float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must hold numbers alone: {error}.") from None
+
+
+def as_column(values: Any, what: str) -> np.ndarray:
+    """A flat float64 array, from a flat list or a table with one column."""
+    numbers = as_numbers(values, what)
+    if numbers.ndim == 0 or numbers.shape[1:] not in ((), (1,)):
+        raise InputError(f"{what} must be one column of numbers, not of shape {numbers.shape}.")
+    return numbers if numbers.ndim == 1 else numbers[:, 0]
+
+
+def shared_index(index: Any, values: Any, what: str) -> Any:
+    """The row labels so far, or None. Rows are paired by position, so those of `values` must be the same."""
+    if not hasattr(values, "iloc"):
+        return index
+    if index is not None and not index.equals(values.index):
+        raise InputError(f"{what} and the other data have different indexes; align them first.")
+    return values.index
 
 
 def require_finite(values: np.ndarray, what: str) -> None:
@@ -43,6 +63,7 @@ class Columns:
     """The columns of a matrix or DataFrame of candidates, which is never copied whole."""
 
     def __init__(self, table: Any) -> None:
+        self.table = table
         self.names: Sequence[Hashable]
         if hasattr(table, "columns"):
             _require_distinct_numeric_columns(table)
@@ -71,22 +92,38 @@ def _require_distinct_numeric_columns(frame: Any) -> None:
             raise InputError(f"Column {brief(name)} holds {dtype}, not numbers; encode it first.")
 
 
-def feature_matrix(data: Any, features: Sequence[Hashable]) -> np.ndarray:
-    """The named columns of a matrix, DataFrame or dict. Interactions are multiplied out."""
-    is_named = hasattr(data, "keys")
-    table = data if is_named else as_numbers(data, "The data").T
-    if not is_named and table.ndim != 2:
-        raise InputError("The data must be a matrix with a row for each observation.")
+def feature_matrix(data: Any, features: Sequence[Hashable], names: Sequence[Hashable] | None) -> np.ndarray:
+    """The named columns of a matrix, DataFrame or dict. Interactions are multiplied out.
+
+    `names` are those of the table that was offered, if any: a matrix must have its columns, in its order.
+    """
+    if len(set(features)) < len(features):
+        raise InputError("Several accepted columns have the same name; give each candidate its own.")
+    if hasattr(data, "keys"):
+        table = data
+        rows = len(data) if hasattr(data, "iloc") else len(np.atleast_1d(next(iter(data.values()), ())))
+    else:
+        matrix = as_numbers(data, "The data")
+        if matrix.ndim != 2:
+            raise InputError("The data must be a matrix with a row for each observation.")
+        rows, width = matrix.shape
+        if names is not None and width != len(names):
+            raise InputError(f"The data has {width} columns, but the candidates had {len(names)}.")
+        table = dict(zip(names or range(width), matrix.T, strict=True))
+    index = None
 
     def column(name: Any) -> np.ndarray:
-        if name in table if is_named else isinstance(name, int) and name < len(table):
-            what = f"Column {brief(name)}"
-            values = as_numbers(table[name], what)
+        nonlocal index
+        what = f"Column {brief(name)}"
+        if name in table:
+            values = as_column(table[name], what)
+            if len(values) != rows:
+                raise InputError(f"{what} has {len(values)} rows, but the data has {rows}.")
+            index = shared_index(index, table[name], what)
             require_finite(values, what)
             return values
         if isinstance(name, Product):
             return np.prod([column(factor) for factor in name], axis=0)
         raise InputError(f"The data has no column {brief(name)}.")
 
-    rows = len(next(iter(data.values()), ())) if isinstance(data, dict) else len(data)
     return np.column_stack([np.empty((rows, 0)), *map(column, features)])
