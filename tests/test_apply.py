@@ -1,11 +1,17 @@
 import json
+import os
 import pickle
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import jaxfdr as jf
 from jaxfdr.data.sorting import ascending_order
@@ -76,6 +82,145 @@ def test_works_in_a_callers_float32_jit_with_a_traced_level():
         count = jax.jit(jax.vmap(lambda q, kind=kind: jf.apply(kind(q), pvalues).rejected.sum()))
         counts = count(np.array([0.01, 0.5]))
         assert counts.tolist() == [jf.apply(kind(q), pvalues).rejected.sum() for q in (0.01, 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("procedure", "z", "expected"),
+    [
+        (jf.HardThreshold(18), [14, 20], [0, 1]),
+        (jf.SoftThreshold(18, sides=1), [-20, 17, 20], [0, 0, 1]),
+        (jf.BH(1e-60), [14, 16, 17], [0, 0, 1]),  # p = 2e-44, 1e-57 and 8e-65
+        (jf.Holm(1e-60), [14, 16, 17], [0, 0, 1]),
+        (jf.PenalizedFDR(1e-60), [14, 16, 17], [0, 0, 1]),
+        (jf.WeightedBH(1e-60, [1, 1, 1]), [14, 16, 17], [0, 0, 1]),
+        (jf.LORD(1e-60), [14, 16, 17], [0, 0, 1]),
+        (jf.AlphaInvesting(w0=0.005), [15, 18], [0, 1]),  # the level is 2e-65
+        (jf.AlphaInvesting(jf.Geometric(0.5), 0.5), [0] * 200 + [15, 17], [0] * 201 + [1]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_far_tails_in_a_callers_float32(procedure, z, expected):
+    def decide(z):
+        return jf.apply(procedure, z=z).rejected
+
+    def in_scan(rows):
+        return jax.lax.scan(lambda _, z: (None, decide(z)), None, rows)[1]
+
+    z = np.array(z, np.float32)
+    for rejected in (decide(z), jax.jit(decide)(z), jax.vmap(in_scan)(z[None, None])[0, 0]):
+        assert rejected.tolist() == expected
+
+
+def test_a_subnormal_float32_is_not_zero():
+    decide = jax.jit(lambda p: jf.apply(jf.Uncorrected(1e-42), p).rejected)
+    assert decide(np.array([1e-40, 1e-44], np.float32)).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, jnp.bfloat16])
+@pytest.mark.parametrize(
+    ("procedure", "name", "values"),
+    [
+        (jf.BH(0.05), "pvalues", [0.01, 0.02, 0.03, 0.04, 0.05]),
+        (jf.WeightedBH(0.05, [1] * 5), "pvalues", [0.01, 0.02, 0.03, 0.04, 0.05]),
+        (jf.Bonferroni(0.1), "pvalues", [0.1 / 3] * 3),
+        (jf.HardThreshold(2.1), "z", [2.1, -2.1]),
+        (jf.AlphaInvesting(jf.Geometric(0.1), 0.7, 0), "pvalues", [0.07, 0.063, 0.0567]),
+        (jf.AlphaInvesting(jf.Geometric(0.5), 4 * stats.norm.sf(2.1)), "z", [2.1]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_ties_reject_in_every_precision(procedure, name, values, dtype):
+    def decide(values):
+        return jf.apply(procedure, **{name: values}).rejected
+
+    weaker = 1 + (1 if name == "pvalues" else -1) * max(4 * float(jnp.finfo(dtype).eps), 1e-6)
+    tied, missed = np.array(values).astype(dtype), (np.array(values) * weaker).astype(dtype)
+    for run in (decide, jax.jit(decide)):
+        assert run(tied).all() and not run(missed).any()
+    if isinstance(procedure, jf.Stream) and name == "pvalues" and dtype != jnp.bfloat16:
+        assert all(map(jf.LiveStream(procedure).test, tied))
+
+
+def test_ties_in_a_float32_series_and_with_a_traced_level():
+    pvalues = np.arange(1, 6) / 100
+    for dtype in ("float32", "Float32"):
+        found = jf.apply(jf.BH(0.05), pd.Series([*pvalues, None], dtype=dtype))
+        assert found.rejected.sum() == 5 and found.pvalues[4] == np.float32(0.05)
+    found = jax.jit(lambda q: jf.apply(jf.BH(q), pvalues / 5))(0.01)
+    assert found.rejected.all() and (found.adjusted <= 0.01).all()
+
+
+def test_concrete_tests_keep_their_precision_and_checks_under_a_traced_procedure():
+    def decide(procedure, **tests):
+        return jax.jit(lambda procedure: jf.apply(procedure, **tests).rejected)(procedure).tolist()
+
+    assert decide(jf.HardThreshold(18), pvalues=np.array([1e-60, 1e-80])) == [False, True]
+    assert decide(jf.HardThreshold(2.1), z=np.ma.array([2.1, 2.09, 9], mask=[0, 0, 1])) == [
+        True,
+        False,
+        False,
+    ]
+    with pytest.raises(jf.InputError, match="Row 1"):
+        decide(jf.BH(), pvalues=[-3, 0.5])
+
+
+def test_a_float32_tie_with_a_streams_lam_is_not_charged():
+    procedure, pvalues = jf.SAFFRON(lam=0.33), np.full(3, 0.33, np.float32)
+    live = jf.LiveStream(procedure)
+    first = live.level
+    live.test(pvalues[0])
+    assert live.level == first
+    for run in (partial(jf.apply, procedure), jax.jit(partial(jf.apply, procedure))):
+        np.testing.assert_allclose(run(pvalues).levels, first, rtol=1e-6)
+
+
+def test_gradients_in_a_callers_float32():
+    z, pvalues = np.array([14, 20, -21], np.float32), np.array([0.01, 0.05, 0.6], np.float32)
+    shrunk = jax.jit(lambda t, z: jf.apply(jf.SoftThreshold(t), z=z).estimates @ jnp.arange(1.0, 4))
+    in_t, in_z = jax.grad(shrunk, (0, 1))(18.0, z)
+    assert in_t == 1 and in_z.tolist() == [0, 2, 3]
+    adjusted = jax.jit(lambda p: jf.apply(jf.BH(), p).adjusted.sum())
+    np.testing.assert_allclose(jax.vmap(jax.grad(adjusted))(pvalues[None]), [[3, 1.5, 1]], rtol=1e-6)
+    # LOND's levels are proportional to q while the decisions stay the same.
+    spent, slope = jax.value_and_grad(lambda q: jf.apply(jf.LOND(q), pvalues).levels.sum())(0.1)
+    assert float(slope) == pytest.approx(float(spent) / 0.1, rel=1e-6)
+
+
+ON_ONE_SEQUENCE = """
+import jax, numpy as np, jaxfdr as jf
+
+first, second = jax.devices()
+jax.config.update("jax_default_device", second)  # it stands in for a GPU
+used = set()
+
+class Watched(jf.Stream):
+    def init(self):
+        return jax.numpy.zeros(())
+    def level(self, state):
+        used.add(jax.config.jax_default_device)
+        return state + 0.05
+    def update(self, state, level, pvalue):
+        return state
+
+x = np.random.default_rng(0).normal(size=(20, 3))
+jf.LiveStream(Watched()).test(0.5), jf.apply(Watched(), z=x[:, 0]), jf.select(x, x.sum(1), Watched(), sigma=1)
+assert used == {first}, used
+"""
+
+
+def test_one_sequence_runs_on_the_cpu_whatever_the_default_device():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", ON_ONE_SEQUENCE], env=environment, check=True)
+
+
+def test_one_sequence_still_runs_without_a_cpu_backend(monkeypatch):
+    def local_devices(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return jax.devices()
+
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    assert jf.LiveStream(jf.LORD()).test(1e-9) and jf.apply(jf.LORD(), [1e-9]).rejected[0]
 
 
 def test_a_live_stream_matches_the_batch_across_a_pickle():

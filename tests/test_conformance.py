@@ -68,11 +68,14 @@ def test_simulation_and_application_are_one_definition(simulated, text):
     procedure, (means, y) = parse(text), draws(3000)
     with jax.enable_x64(True):
         traced = jax.device_get(jax.jit(jax.vmap(lambda z: jf.apply(procedure, z=z)))(y))
-    narrow = jax.jit(lambda z: jf.apply(procedure, z=z).rejected)(y[0].astype(np.float32))
-    np.testing.assert_array_equal(narrow, traced.rejected[0])
+    narrow = jax.vmap(jax.jit(lambda z: jf.apply(procedure, z=z)))(y[:5].astype(np.float32))
+    np.testing.assert_array_equal(narrow.rejected, traced.rejected[:5])
     for index in range(5):
         concrete = jf.apply(procedure, z=y[index])
         np.testing.assert_array_equal(concrete.rejected, traced.rejected[index])
+        for name in ("adjusted", "levels"):
+            if getattr(concrete, name) is not None:
+                np.testing.assert_allclose(getattr(narrow, name)[index], getattr(concrete, name), 1e-5, 1e-37)
         if concrete.adjusted is not None:
             np.testing.assert_allclose(concrete.adjusted, traced.adjusted[index], rtol=1e-9)
             np.testing.assert_array_equal(

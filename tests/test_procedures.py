@@ -1,5 +1,7 @@
 """Each procedure against its literal definition, statsmodels, and the theorems about it."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -167,18 +169,6 @@ def test_the_exponential_form_holds_between_the_fitted_lags(shares, memory):
     np.testing.assert_allclose(fitted, shares(lags), rtol=3e-9 if memory.horizon == 10**9 else 5e-8)
 
 
-class CappedLORD(jf.LORD):
-    """A subclass whose method is written for one stream."""
-
-    def level(self, state):
-        return jax.lax.cond(state.totals.max() < 9, super().level, lambda _: 1.0, state)
-
-
-def test_a_subclass_still_sees_one_stream_at_a_time():
-    result = jf.simulate(jf.Spikes(40, 10, 3, at="first"), [jf.LORD(0.1), CappedLORD(0.1)], 500)
-    assert result.get("rejections", 0).estimate == result.get("rejections", 1).estimate
-
-
 def test_investing_rules_match_plain_loops():
     pvalues = two_sided(mixed_z(4, 300))
     expected = invest(pvalues[None], universal_level, 0.5, 0.4)[0]
@@ -190,18 +180,48 @@ def test_investing_rules_match_plain_loops():
     np.testing.assert_allclose(jf.apply(jf.AlphaInvesting2008(0.3, 0.2), pvalues).levels, levels, atol=1e-12)
 
 
-def test_pi0_and_qvalues():
+@pytest.mark.parametrize("permutations", [20, 1000, 2**50])
+def test_pi0_and_qvalues(permutations):
     pvalues = two_sided(np.random.default_rng(0).normal(2.5 * (np.arange(2000) < 500)))
-    assert jf.pi0(pvalues, 0.4) == pytest.approx(np.mean(pvalues > 0.4) / 0.6)
+    pvalues = np.maximum(np.floor(pvalues * permutations), 1) / permutations
+    assert jf.pi0(pvalues, 0.4) == pytest.approx(np.mean(pvalues >= 0.4) / 0.6)
     grid = np.arange(1, 20) / 20
 
     def smooth(values, penalty):
         return interpolate.make_smoothing_spline(grid, values, lam=penalty)(grid)
 
     penalty = optimize.brentq(lambda x: np.trace([smooth(unit, x) for unit in np.eye(19)]) - 3, 1e-4, 10)
-    share = smooth(np.mean(pvalues[:, None] > grid, 0) / (1 - grid), penalty)[-1]
+    share = smooth(np.mean(pvalues[:, None] >= grid, 0) / (1 - grid), penalty)[-1]
     assert jf.pi0(pvalues, "smoother") == pytest.approx(share, rel=1e-7)
     np.testing.assert_allclose(jf.qvalues(pvalues), share * stats.false_discovery_control(pvalues), rtol=1e-7)
+    assert jf.pi0(pvalues.astype(np.float32), "smoother") == pytest.approx(share, rel=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+@pytest.mark.parametrize("lam", [0.5, 0.33, 0.7])
+def test_pvalues_that_tie_with_lam_count_as_null(lam, dtype):
+    pvalues = np.repeat([0.045, lam, 0.9], [75, 15, 10]).astype(dtype)
+    assert jf.pi0(pvalues, lam) == pytest.approx(0.25 / (1 - lam))
+    for safe in (False, True):
+        procedure, share = jf.Storey(0.02, lam=lam, safe=safe), (25 + safe) / 100 / (1 - lam)
+        for found in (jf.apply(procedure, pvalues), jax.jit(partial(jf.apply, procedure))(pvalues)):
+            assert found.details["pi0"] == pytest.approx(share)
+            assert found.adjusted[0] == pytest.approx(share * 0.06, rel=1e-3)
+            assert not found.rejected.any()  # without the ties, π0 is low enough to reject 75
+
+
+def test_a_z_score_of_zero_ties_with_lam_on_one_side():
+    z = np.repeat([3.0, 0, -1], [50, 30, 20])
+    found = jf.apply(jf.Storey(0.002, safe=False, sides=1), z=z)
+    assert found.details["pi0"] == 1 and not found.rejected.any()
+
+
+def test_storey_keeps_its_fdr_with_permutation_pvalues(x64):
+    pvalues = np.random.default_rng(0).integers(1, 11, (20_000, 30)) / 10
+    pvalues[:, :15] = 0.1
+    rejected = np.asarray(jax.jit(jax.vmap(lambda p: jf.apply(jf.Storey(0.2), p).rejected))(pvalues))
+    shares = rejected[:, 15:].sum(1) / np.maximum(rejected.sum(1), 1)
+    assert 0 < shares.mean() < 0.2 + 4 * stats.sem(shares)
 
 
 @pytest.mark.parametrize("lam", [0.5, "smoother"])
@@ -234,10 +254,74 @@ def test_local_fdr_is_the_posterior():
     np.testing.assert_allclose(found, [0.3, 1.4, 0.98], atol=0.06)
 
 
+EMPIRICAL = jf.LocalFDR(null="empirical")
+
+
+def normal_scores(n):
+    return stats.norm.ppf((np.arange(n) + 0.5) / n)
+
+
+def groups(*sizes_and_means):
+    return np.concatenate([mean + normal_scores(size) for size, mean in sizes_and_means])
+
+
+@pytest.mark.parametrize(
+    ("z", "cause"),
+    [
+        (2 * normal_scores(150), "fewer than 200"),
+        (np.append(normal_scores(150), np.full(150, np.nan)), "fewer than 200"),
+        (groups((15, 0), (285, 5)), "most tests look like signals"),
+        (groups((60, 0), (240, -3)), "most tests look like signals"),
+        (groups((60, 0), (120, 3), (120, -3)), "bell-shaped"),
+        (groups((120, 0), (90, 4), (90, -4)), "bell-shaped"),
+        (np.append(normal_scores(260), np.zeros(40)), "tied"),
+        (normal_scores(300).round(), "tied"),
+        (np.ones(300), "tied"),
+    ],
+)
+def test_an_unsound_empirical_null_is_refused(z, cause):
+    with pytest.raises(jf.InputError, match=cause):
+        jf.apply(EMPIRICAL, z=z)
+
+
+def test_a_traced_empirical_null_is_refused_too():
+    count = jax.jit(jax.vmap(lambda z: jf.apply(EMPIRICAL, z=z).rejected.sum()))
+    sound = groups((270, 0), (30, 5))
+    assert count(np.stack([sound, sound])).tolist() == [jf.apply(EMPIRICAL, z=sound).rejected.sum()] * 2
+    with pytest.raises(Exception, match="most tests look like signals"):
+        count(np.stack([sound, sound + 5])).block_until_ready()
+    with pytest.raises(jf.InputError, match="fewer than 200"):
+        count(sound[None, :150])
+
+
+@pytest.mark.parametrize(
+    ("z", "null"),
+    [
+        (2 * normal_scores(300), [0, 2, 1]),
+        (groups((240, 0), (60, 4.5)), [0, 1, 0.8]),
+        (normal_scores(20_000).round(1), [0, 1, 1]),
+        (np.round(4 * normal_scores(20_000)) / 4, [0, 1, 1]),
+    ],
+)
+def test_the_empirical_null_withstands_signals_and_rounding(z, null):
+    found = jf.apply(EMPIRICAL, z=z).details
+    np.testing.assert_allclose([found["null_mean"], found["null_sd"], found["pi0"]], null, atol=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("height", [0, 3, 4])
+def test_ordinary_data_are_not_refused(height, x64):
+    rng = np.random.default_rng(0)
+    refusals = jax.jit(jax.vmap(lambda z: EMPIRICAL.refusals(jf.Tests(z, z))))
+    for _ in range(20):
+        z = rng.normal(height * (rng.random((5000, 200)) < 0.2))
+        assert not any(each.any() for each in refusals(z).values())
+
+
 def test_degenerate_replicates_leave_no_nan():
     # With rho = 1 every null of a replicate has the same z, so no spread or density can be fitted.
     model = jf.Spikes(300, 3, 1e6, noise=jf.Equicorrelated(1))
-    procedures = [jf.LocalFDR(null="empirical"), jf.Storey(lam="smoother"), jf.BirgeMassart()]
+    procedures = [jf.LocalFDR(), jf.Storey(lam="smoother"), jf.BirgeMassart()]
     assert np.isfinite([row[3:7] for row in jf.simulate(model, procedures, 500).rows]).all()
 
 

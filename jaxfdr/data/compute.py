@@ -1,17 +1,22 @@
 """Decisions and adjusted values for an array of tests, whether it is concrete or traced."""
 
 import functools
+from collections import OrderedDict
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxfdr import gaussian
+from jaxfdr.data.precision import restore_ties, traced_rounding, with_float64
 from jaxfdr.data.sorting import FallingScores, ascending_order
+from jaxfdr.errors import InputError
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests, Thresholding
-from jaxfdr.procedures.decide import rejections, score_values, stream_levels
+from jaxfdr.procedures.decide import rejections, run_stream, score_values
+from jaxfdr.runtime import constant
 from jaxfdr.spec import with_array_leaves
 
 # Between these lengths an array is padded to a power of two, so that many lengths share compiled code.
@@ -33,16 +38,48 @@ def _agreeing(adjusted: Any, rejected: Any, rate: Any) -> Any:
     """Adjusted values at most 1, with a rounding error at a tie settled the way of the decision."""
     xp = adjusted.__array_namespace__()
     rate = xp.asarray(rate, dtype=adjusted.dtype)
-    return xp.where(rejected, xp.minimum(adjusted, rate), xp.clip(adjusted, xp.nextafter(rate, 2), 1))
+    form = xp.finfo(adjusted.dtype)
+    just_above = rate * (1 + form.eps) + form.tiny  # nextafter has no derivative
+    return xp.where(rejected, xp.minimum(adjusted, rate), xp.clip(adjusted, just_above, 1))
 
 
-def traced_results(procedure: Procedure, values: Array, is_z: bool) -> dict[str, Any]:
-    """Everything that `apply` reports, in JAX alone. What the caller does not use is never computed."""
+def traced_results(
+    procedure: Procedure, values: Any, is_z: bool, sigma: Any, rounding: float
+) -> dict[str, Any]:
+    """Everything that `apply` reports, in JAX alone. What the caller does not use is never computed.
+
+    `rounding` is the relative error with which concrete `values` were given. "z" is in units of `sigma`.
+    """
+    rounding = max(rounding, traced_rounding((procedure, values, sigma)))
+
+    def results(procedure: Procedure, values: Any, sigma: Any) -> dict[str, Any]:
+        values = constant(values)
+        tested = values / sigma if is_z else restore_ties(procedure, values, rounding)
+        found = _results(procedure, tested, is_z, rounding)
+        if "adjusted" in found:
+            found["rate"] = jnp.asarray(procedure.rate(jnp.sum(~jnp.isnan(values)).astype(float)))
+        return found | ({"z": tested} if is_z else {"pvalues": values})
+
+    found = with_float64(results, procedure, values, sigma)
+    if "adjusted" in found:  # rounding to the caller's precision can make new ties
+        found["adjusted"] = _agreeing(found["adjusted"], found["rejected"], found.pop("rate"))
+    for message, applies in found.pop("refusals", {}).items():
+        # A boolean has no NaN, and "none rejected" would pass for a result.
+        found = eqx.error_if(found, jax.lax.stop_gradient(applies), message)
+    return found
+
+
+def _results(procedure: Procedure, values: Array, is_z: bool, rounding: float) -> dict[str, Any]:
     tests = make_tests(values, is_z, procedure.sides)
     n = jnp.sum(~jnp.isnan(values)).astype(values.dtype)
-    found = procedure.report(tests) | {"pvalues": tests.pvalues, "rejected": rejections(procedure, tests)}
+    found: dict[str, Any] = procedure.report(tests) | {"pvalues": tests.pvalues}
     if isinstance(procedure, Stream):
-        found["levels"] = stream_levels(procedure, tests.pvalues)
+        found["levels"], found["rejected"] = run_stream(procedure, tests, rounding)
+    else:
+        found["rejected"] = rejections(procedure, tests, rounding)
+    if isinstance(procedure, Battery):
+        # Ordered, as the first cause is the one to name and JAX sorts the keys of a plain dict.
+        found["refusals"] = OrderedDict(procedure.refusals(tests))
     elif isinstance(procedure, Thresholding) and procedure.rate(n) is not None:
         order = jnp.argsort(tests.pvalues)
         adjusted = procedure.adjusted(tests.pvalues[order], n)
@@ -54,23 +91,29 @@ def traced_results(procedure: Procedure, values: Array, is_z: bool) -> dict[str,
     return found
 
 
-_compiled_results = jax.jit(traced_results, static_argnums=2)
+_compiled_results = jax.jit(_results, static_argnums=(2, 3))
 _compiled_pvalues = jax.jit(gaussian.pvalue, static_argnums=1)
 
 
-def concrete_results(procedure: Procedure, values: np.ndarray, is_z: bool) -> dict[str, Any]:
-    """The same for NumPy values."""
+def concrete_results(procedure: Procedure, values: np.ndarray, is_z: bool, rounding: float) -> dict[str, Any]:
+    """The same for float64 NumPy values, in units of sigma."""
     missing = np.isnan(values)
     present = values[~missing] if missing.any() else values
     if not len(present):
-        return {"pvalues": values, "rejected": ~missing}
+        return {"pvalues": values, "rejected": ~missing} | ({"z": values} if is_z else {})
+    if not is_z:
+        present = restore_ties(procedure, present, rounding)
     if isinstance(procedure, Thresholding):
-        found = _by_sorting(procedure, present, is_z)
+        found = _by_sorting(procedure, present, is_z, rounding)
     elif isinstance(procedure, Battery):
-        found = _compiled_results(with_array_leaves(procedure.without(missing)), present, is_z)
+        found = _compiled_results(with_array_leaves(procedure.without(missing)), present, is_z, rounding)
     else:
-        found = _compiled_results(with_array_leaves(procedure), _padded(present), is_z)
-    return {name: _in_rows(np.asarray(value), missing, len(present)) for name, value in found.items()}
+        found = _compiled_results(with_array_leaves(procedure), _padded(present), is_z, rounding)
+    for message, applies in found.pop("refusals", {}).items():
+        if applies:
+            raise InputError(message)
+    found = {name: _in_rows(np.asarray(value), missing, len(present)) for name, value in found.items()}
+    return found | {"z" if is_z else "pvalues": values}
 
 
 def _in_rows(value: np.ndarray, missing: np.ndarray, present: int) -> Any:
@@ -92,7 +135,7 @@ def _padded(values: np.ndarray) -> np.ndarray:
     return padded
 
 
-def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool) -> dict[str, Any]:
+def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool, rounding: float) -> dict[str, Any]:
     """Sorts on the host, as NumPy's sort is many times faster than XLA's."""
     n = len(values)
     if is_z:
@@ -103,7 +146,7 @@ def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool) -> dict
         pvalues = values
         order, ordered = ascending_order(values)
     adjusts = n <= _MOST_ADJUSTED_COMPILED and not pvalues[pvalues < _LEAST_ADJUSTED_COMPILED].any()
-    ranked = _ranked_results(with_array_leaves(procedure), _padded(ordered), is_z, adjusts)
+    ranked = _ranked_results(with_array_leaves(procedure), _padded(ordered), is_z, rounding, adjusts)
     ranked = {name: np.asarray(value) for name, value in ranked.items()}
     if not adjusts:
         ascending = pvalues[order] if is_z else ordered
@@ -111,11 +154,13 @@ def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool) -> dict
     return {name: _unsorted(value, order) for name, value in ranked.items()} | {"pvalues": pvalues}
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _ranked_results(procedure: Thresholding, ordered: Array, is_z: bool, adjusts: bool) -> dict[str, Array]:
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _ranked_results(
+    procedure: Thresholding, ordered: Array, is_z: bool, rounding: float, adjusts: bool
+) -> dict[str, Array]:
     """The results for tests that come with the strongest first, in that order."""
     tests = make_tests(ordered, is_z, procedure.sides)
-    scores = FallingScores.of(score_values(tests, procedure.sides), procedure.sides, of_pvalues=not is_z)
+    scores = FallingScores.of(score_values(tests, procedure.sides), procedure.sides, not is_z, rounding)
     rejected = scores.rejected_at(scores.threshold_of(procedure))
     found = procedure.report(tests) | {"rejected": rejected}
     return found | _adjusted(procedure, tests.pvalues, rejected, scores.n) if adjusts else found

@@ -12,8 +12,9 @@ from jaxfdr.data.compute import concrete_results, traced_results
 from jaxfdr.data.source import Source, read_source
 from jaxfdr.errors import InputError
 from jaxfdr.procedures.adaptive import Storey
-from jaxfdr.procedures.base import Procedure, require_procedure
+from jaxfdr.procedures.base import Procedure, Stream, require_procedure
 from jaxfdr.results import ShownAsText
+from jaxfdr.runtime import sequential_float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,30 +87,35 @@ def apply(
         raise InputError("Give either p-values or z-scores.")
     is_z = z is not None
     data = z if is_z else pvalues
-    if checks.is_traced((procedure, data, sigma)):
-        values = jnp.asarray(data, float)
-        if values.ndim != 1:
-            raise InputError(f"The tests must be a flat array, not one of shape {values.shape}; use vmap.")
-        return _decide(procedure, values, is_z, sigma, source=None)
-    sigma = checks.real("sigma", sigma, "(0, inf)")
-    source = read_source(data, is_z, column)
-    if sigma != 1 and not source.is_z:
+    if not checks.is_traced(sigma):
+        sigma = checks.real("sigma", sigma, "(0, inf)")
+    if checks.is_traced(data):
+        source = Source(jnp.asarray(data), 0.0, is_z, None)
+        if source.values.ndim != 1:
+            raise InputError(f"The tests must be a flat array, not of shape {source.values.shape}; use vmap.")
+    else:
+        source = read_source(data, is_z, column)
+    if not source.is_z and (checks.is_traced(sigma) or sigma != 1):
         raise InputError("sigma applies to z-scores, not to p-values.")
-    with jax.enable_x64(True):
-        return _decide(procedure, source.values, source.is_z, sigma, source)
+    if checks.is_traced((procedure, source.values, sigma)):
+        found = traced_results(procedure, source.values, source.is_z, sigma, source.rounding)
+        return _decisions(procedure, found, sigma, source=None)
+    values = source.values / sigma if source.is_z else source.values
+    with sequential_float64() if isinstance(procedure, Stream) else jax.enable_x64(True):
+        found = concrete_results(procedure, values, source.is_z, source.rounding)
+        return _decisions(procedure, found, sigma, source)
 
 
-def _decide(procedure: Procedure, values: Any, is_z: bool, sigma: Any, source: Source | None) -> Decisions:
-    """Traced values have no `source`."""
-    standard = values / sigma if is_z else values
-    found = (traced_results if source is None else concrete_results)(procedure, standard, is_z)
+def _decisions(procedure: Procedure, found: dict[str, Any], sigma: Any, source: Source | None) -> Decisions:
+    """Traced results have no `source`."""
+    z = found.pop("z", None)
     rejected = found.pop("rejected")
     return Decisions(
         rejected=rejected,
         pvalues=found.pop("pvalues"),
         adjusted=found.pop("adjusted", None),
         levels=found.pop("levels", None),
-        estimates=sigma * _estimates(procedure, standard, rejected) if is_z else None,
+        estimates=None if z is None else sigma * _estimates(procedure, z, rejected),
         details=found,
         procedure=type(procedure).__name__ if source is None else repr(procedure),
         source=source,

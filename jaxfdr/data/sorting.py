@@ -39,10 +39,11 @@ class FallingScores(ArrayScores):
     energies: Array
 
     @staticmethod
-    def of(values: Array, sides: int, of_pvalues: bool) -> "FallingScores":
+    def of(values: Array, sides: int, of_pvalues: bool, rounding: float) -> "FallingScores":
         plain = ArrayScores(values, sides, of_pvalues)
         energies = jnp.append(0, jnp.cumsum(plain.squares()))
-        return FallingScores(values, sides, of_pvalues, _count(values, -jnp.inf).astype(float), energies)
+        size = _count(values, -jnp.inf).astype(float)
+        return FallingScores(values, sides, of_pvalues, size, energies, rounding=rounding)
 
     @property
     def n(self) -> Array:

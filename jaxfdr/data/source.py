@@ -10,14 +10,16 @@ import numpy as np
 
 from jaxfdr.data.columns import Lines, choose_column, names_z, numbers_in, row_name
 from jaxfdr.data.files import read_table
+from jaxfdr.data.precision import rounding_of
 from jaxfdr.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
-    """The numbers to test, and what stood beside them."""
+    """The numbers to test, and what stood beside them. `rounding` is the relative error of their type."""
 
-    values: np.ndarray
+    values: Any
+    rounding: float
     is_z: bool
     columns: Any
     index: Any = None
@@ -34,8 +36,8 @@ def read_source(data: Any, is_z: bool, column: Any) -> Source:
         return _from_frame(data, is_z, column)
     if column is not None:
         raise InputError("The column option needs a table or a file.")
-    values = _checked_numbers(data, is_z)
-    return Source(values, is_z, {"z" if is_z else "p": values})
+    values, rounding = _checked_numbers(data, is_z)
+    return Source(values, rounding, is_z, {"z" if is_z else "p": values})
 
 
 def _from_file(path: Path, is_z: bool, column: Any) -> Source:
@@ -50,15 +52,15 @@ def _from_file(path: Path, is_z: bool, column: Any) -> Source:
 def _from_frame(frame: Any, is_z: bool, column: Any, lines: Lines = None) -> Source:
     place = choose_column(list(frame.columns), column, is_z)
     is_z = is_z or names_z(frame.columns[place])
-    return Source(_checked_numbers(frame.iloc[:, place], is_z, lines), is_z, frame, frame.index)
+    return Source(*_checked_numbers(frame.iloc[:, place], is_z, lines), is_z, frame, frame.index)
 
 
-def _checked_numbers(cells: Any, is_z: bool, lines: Lines = None) -> np.ndarray:
-    """Refuses an impossible p-value or z-score, and names its row."""
+def _checked_numbers(cells: Any, is_z: bool, lines: Lines = None) -> tuple[np.ndarray, float]:
+    """The values and their rounding. Refuses an impossible p-value or z-score, and names its row."""
     values = numbers_in(cells, lines)
     bad = np.isinf(values) if is_z else (values < 0) | (values > 1)
     if bad.any():
         first = int(bad.argmax())
         kind = "a finite z-score" if is_z else "a p-value from 0 to 1 (z-scores need the z option)"
         raise InputError(f"{row_name(first, lines)} holds {values[first]}, which is not {kind}.")
-    return values
+    return values, rounding_of(np.asarray(cells).dtype)

@@ -19,7 +19,9 @@ from jaxfdr.runtime import constant
 from jaxfdr.spec import Word, checked, real
 
 FEWEST_FOR_PI0 = 20
-_SMOOTHER_LAMBDAS = np.arange(1, 20) / 20
+SMOOTHER_LAMBDAS = np.arange(1, 20) / 20
+# A p-value above lam times this is at least lam, up to rounding.
+_JUST_BELOW = 1 - 1e-12
 
 
 @functools.cache
@@ -27,7 +29,7 @@ def _smoother_weights() -> np.ndarray:
     """A smoothing spline with 3 degrees of freedom is linear in its data: these give its last value."""
     from scipy.optimize import brentq
 
-    size = len(_SMOOTHER_LAMBDAS)
+    size = len(SMOOTHER_LAMBDAS)
     bends = np.diff(np.eye(size), 2, axis=0)
     overlap = (4 * np.eye(size - 2) + np.eye(size - 2, k=1) + np.eye(size - 2, k=-1)) / 6
     roughness = bends.T @ np.linalg.solve(overlap, bends)
@@ -45,7 +47,7 @@ def _lambda(name: str, value: Any) -> float | Word:
 
 
 class Storey(Thresholding):
-    """`BH` at q / π0, where π0 is the share of nulls, estimated from the p-values above `lam`.
+    """`BH` at q / π0, where π0 is the share of nulls, estimated from the p-values of at least `lam`.
 
     With `safe`, one is added to their count and no p-value above `lam` rejects, which keeps the FDR
     at most q (Storey, Taylor and Siegmund 2004). Without it, or with lam="smoother", it is as in R's qvalue.
@@ -60,13 +62,16 @@ class Storey(Thresholding):
         return self.safe and not isinstance(self.lam, Word)
 
     def null_share(self, count_above: Callable[[Any], Any], n: Any) -> Array:
-        """π0. It is 1 where the data cannot support less: too few tests, or none above `lam`."""
+        """π0. It is 1 where the data cannot support less: too few tests, or none that reach `lam`.
+
+        Ties with `lam` count. That can only raise the estimate, so the guarantee of `safe` still holds.
+        """
         if isinstance(self.lam, Word):
-            counts = jnp.stack([count_above(lam) for lam in _SMOOTHER_LAMBDAS])
+            counts = jnp.stack([count_above(lam * _JUST_BELOW) for lam in SMOOTHER_LAMBDAS])
             seen = counts[-1]
-            share = jnp.tensordot(_smoother_weights() / (1 - _SMOOTHER_LAMBDAS), counts, 1) / n
+            share = jnp.tensordot(_smoother_weights() / (1 - SMOOTHER_LAMBDAS), counts, 1) / n
         else:
-            seen = count_above(self.lam)
+            seen = count_above(self.lam * _JUST_BELOW)
             share = (seen + self._guarded) / (n * (1 - self.lam))
         if self._guarded:  # the guarantee needs the estimate as it is, also above 1
             return jnp.where(n < FEWEST_FOR_PI0, 1, jnp.where(seen > 0, share, jnp.maximum(share, 1)))

@@ -1,5 +1,7 @@
 """The `Scores` of one battery that is held as an array."""
 
+import dataclasses
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -16,11 +18,13 @@ class ArrayScores(eqx.Module):
     """`values` are scores, or minus the p-values if `of_pvalues`. NaN marks a test that is not there.
 
     Cutoffs give way by a few units of rounding, so that a test that ties with its level rejects.
+    `rounding` adds the relative error of values that were given in a lower precision.
     """
 
     values: Array
     sides: int = eqx.field(static=True)
     of_pvalues: bool = eqx.field(static=True)
+    rounding: float = eqx.field(static=True, default=0.0, kw_only=True)
 
     @property
     def n(self) -> Array:
@@ -35,11 +39,11 @@ class ArrayScores(eqx.Module):
         return None
 
     def cutoff(self, level: Array) -> Array:
-        rounding = jnp.finfo(self.values.dtype).eps
+        eps = jnp.finfo(self.values.dtype).eps
         if self.of_pvalues:
-            return -level * (1 + 4 * rounding)
+            return -level * (1 + 4 * eps + self.rounding)
         z = gaussian.cutoff(jnp.minimum(level, 1), self.sides)
-        return jnp.where(jnp.isinf(z), z, z - 8 * rounding * (1 + jnp.abs(z)))
+        return jnp.where(jnp.isinf(z), z, z - 8 * eps * (1 + jnp.abs(z)) - self.rounding * jnp.abs(z))
 
     def from_z(self, z: Array) -> Array:
         return jnp.where(z == jnp.inf, z, self.cutoff(self.sides * gaussian.upper_tail(z)))
@@ -48,7 +52,7 @@ class ArrayScores(eqx.Module):
         return _count(self.rejected_at(threshold))
 
     def count_above(self, level: Array) -> Array:
-        return self.n - self.count(self.cutoff(level))
+        return self.n - self.count(dataclasses.replace(self, rounding=0.0).cutoff(level))
 
     def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
         return self.count(threshold), jnp.where(self.rejected_at(threshold), self.squares(), 0).sum()
