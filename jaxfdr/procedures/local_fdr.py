@@ -183,8 +183,8 @@ def _misfits(null: _Null, z: Array, size: Array, n: Array) -> Array:
     expected = null.share * jnp.stack([2 * ndtr(0.5) - 1, 2 * ndtr(-2.0)])
     stderrs = 2 * jnp.sqrt(n.astype(float)) * (jnp.arcsin(jnp.sqrt(expected)) - jnp.arcsin(jnp.sqrt(seen)))
     # Chance must not stop a long simulation, but a very wide null is suspect to begin with.
-    is_sure = stderrs > jnp.where(null.scale > 2.5, 3.5, 7)
-    is_large = seen < expected * jnp.array([0.75, 0.5])
+    is_sure = stderrs > jnp.where(null.scale > 2.5, 3.5, 10)
+    is_large = seen < expected * jnp.array([0.75, 0.25])
     return (is_sure & is_large).any() | ~jnp.isfinite(jnp.stack(null)).all()
 
 
