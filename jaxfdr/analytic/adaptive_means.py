@@ -6,17 +6,23 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxfdr import checks, gaussian
 from jaxfdr.analytic.adversary import Adversary
+from jaxfdr.analytic.bellman import Contest
+from jaxfdr.analytic.refine import Settled, refine
 from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.draws import Draws
 from jaxfdr.errors import InputError
 from jaxfdr.models.base import Model
 from jaxfdr.models.noise import Independent
 from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.spec import checked, derived, whole
+from jaxfdr.spec import checked, derived, real, whole, with_array_leaves
+
+_SPLITS = (1, 2, 4, 8, 16, 32, 64)
+_MOST_BINS = 1 << 20
+_MOST_BIN_STEPS = 1 << 27
 
 
 def read_direction(name: str, value: Any) -> np.ndarray:
@@ -27,10 +33,57 @@ def read_direction(name: str, value: Any) -> np.ndarray:
     return direction
 
 
+def _borders(nodes: np.ndarray, splits: int = 1) -> np.ndarray:
+    """The wealths at which the nearest node changes, with each node's cell cut into `splits` bins."""
+    places = np.arange(1, len(nodes) * splits) / splits - 0.5
+    return np.exp(np.interp(places, np.arange(len(nodes)), np.log(nodes)))
+
+
+@jax.jit
+def _follow(contest: Contest, rules: list[AlphaInvesting], borders: list[Array], policy: Array) -> Array:
+    """(X, Y) under a policy, by carrying the law of the wealths forward.
+
+    Paths that share a bin merge at their mean wealth. Interpolating between nodes would not do, as
+    X and Y jump wherever the policy does.
+    """
+    shape = [len(each) + 1 for each in borders]
+    bins = np.prod(shape)
+
+    def binned(masses: Array, wealths: list[Array]) -> Array:
+        """Each bin's mass, and its mass times each wealth."""
+        index = jnp.ravel_multi_index(list(map(jnp.searchsorted, borders, wealths)), shape, mode="clip")
+        moments = jnp.stack([masses, *(masses * wealth for wealth in wealths)], axis=1)
+        return jnp.zeros((bins, 1 + len(rules))).at[index].add(moments)
+
+    def step(law: Array, means: Array) -> tuple[Array, Array]:
+        masses, *moments = law.T
+        wealths = [jnp.where(moment > 0, moment / masses, gaussian.SMALLEST_LEVEL) for moment in moments]
+        levels = [rule.level(wealth) for rule, wealth in zip(rules, wealths, strict=True)]
+        for axis, size in enumerate(shape, 2 - len(shape)):
+            means = means.repeat(size // means.shape[axis], axis)
+        cutoffs = [gaussian.finite_cutoff(level, contest.rule.sides) for level in levels]
+        test = contest.terms(means.ravel().astype(float), cutoffs)
+        # A p-value stands for each outcome: all reject, the higher level alone, or none.
+        pvalues = [jnp.zeros(bins), jnp.full(bins, 2.0)]
+        powers = [test.power]
+        if len(rules) == 2:
+            pvalues.insert(1, jnp.maximum(*levels))
+            powers = [jnp.minimum(test.power, test.rival_power), jnp.maximum(test.power, test.rival_power)]
+        chances = jnp.diff(jnp.stack(powers), axis=0, prepend=0, append=1)
+        after = [
+            rule.update(wealth[None], level[None], jnp.stack(pvalues)).ravel()
+            for rule, wealth, level in zip(rules, wealths, levels, strict=True)
+        ]
+        return binned((masses[None] * chances).ravel(), after), jnp.stack([masses @ test.x, masses @ test.y])
+
+    return lax.scan(step, binned(jnp.ones(1), [rule.init()[None] for rule in rules]), policy)[1].sum(0)
+
+
 class AdaptiveMeans(Model):
     """Watches the wealth of `against`, and picks each mean to maximise a X + b Y for `direction` = (a, b).
 
     Y is that rule's risk, and X is that of `versus` or the oracle. `grid` is the number of wealths.
+    With the chance `share`, a whole replicate follows the direction `mixed_with` instead.
     """
 
     n: int = whole("[1, 1e5]")
@@ -38,20 +91,48 @@ class AdaptiveMeans(Model):
     direction: np.ndarray = checked(read_direction)
     versus: Any = eqx.field(default=None, kw_only=True)
     measure: str = eqx.field(default="risk", kw_only=True, static=True)
+    signs: str = eqx.field(default="both", kw_only=True, static=True)
     grid: int = whole("[32, 4096]", default=128, kw_only=True)
+    mixed_with: Any = checked(checks.optional, read_direction, default=None, kw_only=True)
+    share: float = real("[0, 1]", default=0.0, kw_only=True)
     _means: Any = derived()
     _wealths: Any = derived()
+    _borders: Any = derived()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.sigma != 1 or type(self.noise) is not Independent:
             raise InputError("AdaptiveMeans is worked out for independent noise with sigma = 1.")
+        if self.share and self.mixed_with is None:
+            raise InputError("AdaptiveMeans's share needs a second direction, mixed_with.")
+        directions = [each for each in (self.direction, self.mixed_with) if each is not None]
         with jax.enable_x64(True):
-            adversary = Adversary(self.against, self.n, self.versus, self.measure)
-            self._means = adversary.policy(self.direction, checks.choice("grid", self.grid, adversary.sizes))
-            contest = adversary.contest(self.grid)
+            adversary = self._adversary()
+            adversary.require_bounded("The feasible set in that direction", *directions)
+            size = checks.choice("grid", self.grid, adversary.sizes)
+            self._means = np.stack([adversary.policy(each, size) for each in directions])
+            contest = adversary.contest(size)
         grids = [side for side in (contest.rival, contest.rule) if isinstance(side, WealthGrid)]
         self._wealths = [np.asarray(grid.wealth) for grid in grids]
+        self._borders = [_borders(nodes) for nodes in self._wealths]
+
+    def _adversary(self) -> Adversary:
+        return Adversary(self.against, self.n, self.versus, self.measure, self.signs)
+
+    def reached(self, tolerance: float) -> Settled:
+        """The (X, Y) that a simulation of this process averages, to a `tolerance` relative to 1 + each."""
+        rules = with_array_leaves(self.watched)
+        most = min(_MOST_BINS, _MOST_BIN_STEPS // self.n)
+        splits = [each for each in _SPLITS if (each * self.grid) ** len(rules) <= most]
+
+        def evaluate(splits: int) -> np.ndarray:
+            borders = [_borders(nodes, splits) for nodes in self._wealths]
+            points = [np.asarray(_follow(contest, rules, borders, policy)) for policy in self._means]
+            return points[0] + self.share * (points[-1] - points[0])
+
+        with jax.enable_x64(True):
+            contest = self._adversary().contest(self.grid)
+            return refine(evaluate, splits if len(splits) > 2 else (1, 2, 3), lambda at: tolerance * (1 + at))
 
     @property
     def watched(self) -> list[AlphaInvesting]:
@@ -61,29 +142,31 @@ class AdaptiveMeans(Model):
     def table(self) -> tuple[np.ndarray, np.ndarray]:
         """The wealths of `against`, and the mean by test and wealth. A second rule is held at its w0."""
         rival = np.abs(self._wealths[0] - self.versus.w0).argmin() if len(self._wealths) == 2 else 0
-        return self._wealths[-1], self._means[:, rival]
+        return self._wealths[-1], self._means[0, :, rival]
 
-    def mean_at(self, test: Any, wealths: list[Any]) -> Any:
-        """The mean at the nodes nearest to the wealths of the `watched` rules."""
+    def mean_at(self, test: Any, wealths: list[Any], part: Any = 0) -> Any:
+        """The mean at the nodes nearest to the wealths of the `watched` rules. `part` 1 is `mixed_with`."""
         xp = jnp if checks.is_traced(wealths) else np
-        borders = [xp.sqrt(nodes[1:]) * xp.sqrt(nodes[:-1]) for nodes in self._wealths]
-        nearest = list(map(xp.searchsorted, borders, wealths))
+        nearest = list(map(xp.searchsorted, self._borders, wealths))
         rival = nearest[0] if len(nearest) == 2 else 0
-        return xp.asarray(self._means)[xp.minimum(test, self.n - 1), rival, nearest[-1]]
+        return xp.asarray(self._means)[part, xp.minimum(test, self.n - 1), rival, nearest[-1]]
 
-    def init(self, draws: Draws) -> list[Array]:
-        return [jnp.full(draws.lanes, rule.init()) for rule in self.watched]
+    def init(self, draws: Draws) -> tuple[Array, list[Array]]:
+        part = (draws.covering(1).uniform()[0] < self.share).astype(jnp.int32)
+        return part, [jnp.full(draws.lanes, rule.init()) for rule in self.watched]
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         raise TypeError("AdaptiveMeans responds to the noise, so it has no draw of its own.")
 
-    def respond(self, draws: Draws, noise: Array, state: list[Array]) -> tuple[Array, list[Array]]:
+    def respond(self, draws: Draws, noise: Array, state: Any) -> tuple[Array, Any]:
+        part, wealths = state
+
         def step(wealths: list[Array], test: tuple[Array, Array]) -> tuple[list[Array], Array]:
             position, error = test
-            mean = self.mean_at(position, wealths)
+            mean = self.mean_at(position, wealths, part)
             pvalue = gaussian.fast_pvalue(mean + error, self.against.sides)
             after = [rule.step(wealth, pvalue)[0] for rule, wealth in zip(self.watched, wealths, strict=True)]
             return after, mean
 
-        state, means = draws.scan(step, state, (draws.positions[:, 0], noise))
-        return means, state
+        wealths, means = draws.scan(step, wealths, (draws.positions[:, 0], noise))
+        return means, (part, wealths)

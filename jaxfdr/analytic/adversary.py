@@ -12,9 +12,10 @@ from jaxfdr import checks, gaussian
 from jaxfdr.analytic.batteries import has_known_risk
 from jaxfdr.analytic.bellman import Contest, FixedTest, Solution, solve
 from jaxfdr.analytic.refine import Settled, refine
-from jaxfdr.analytic.wealth_grid import GRID_SIZES, WealthGrid, grid_sizes, make_grid, wealth_range
+from jaxfdr.analytic.wealth_grid import GRID_SIZES, WealthGrid, grid_sizes, make_grid, reachable, wealth_range
 from jaxfdr.errors import InputError
 from jaxfdr.memo import current_memo
+from jaxfdr.models.sets import SIGNS
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import SingleStepRule
 from jaxfdr.spec import with_array_leaves
@@ -44,14 +45,30 @@ def fixed_test(rule: SingleStepRule, n: Any) -> FixedTest:
     return FixedTest(cutoff, rule.shrinkage(jax.numpy.ones(())))
 
 
+def _certain_rejections(rule: Any, n: int) -> tuple[bool, bool]:
+    """Whether some test, and whether every test, has a level of 1, and so rejects any mean."""
+    if isinstance(rule, SingleStepRule):
+        certain = bool(rule.level(1.0, n) >= 1)
+        return certain, certain
+    reached = np.exp(np.linspace(*reachable(rule, n - 1), 256))
+    # As long as the level stays at 1, the wealth has one path.
+    path = (rule.w0 + (rule.omega - 1) * np.arange(n)).clip(min=gaussian.SMALLEST_LEVEL)
+    return bool(np.any(rule.level(reached) >= 1)), bool(np.all(rule.level(path) >= 1))
+
+
 class Adversary:
     """Chooses each mean, knowing the outcomes so far. Use it with x64 on."""
 
-    def __init__(self, procedure: Any, n: Any, versus: Any = None, measure: str = "risk") -> None:
+    def __init__(
+        self, procedure: Any, n: Any, versus: Any = None, measure: str = "risk", signs: str = "both"
+    ) -> None:
         self.procedure = checks.instance("The procedure", procedure, AlphaInvesting, "an AlphaInvesting(...)")
         kinds = AlphaInvesting, SingleStepRule, type(None)
         self.versus = checks.instance("versus", versus, kinds, "an AlphaInvesting(...) or a single-step rule")
         self.measure = checks.choice("measure", measure, MEASURES)
+        self.signs = checks.choice("signs", signs, SIGNS)
+        # Under independent noise, a two-sided test does the same to a mean and to its negative.
+        self.signed = signs == "both" and procedure.sides == 1
         self.two_rules = isinstance(versus, AlphaInvesting)
         self.n = checks.whole("n", n, "[1, 5000]" if self.two_rules else "[1, 1e5]")
         if versus is not None and versus.sides != procedure.sides:
@@ -77,11 +94,29 @@ class Adversary:
         """The metrics that X and Y are."""
         return f"{'oracle' if self.versus is None else 'versus'}_{self.measure}", self.measure
 
+    def require_bounded(self, what: str, *directions: Any) -> None:
+        """Refuses if a X + b Y has no largest value in one of the directions. `what` names it."""
+        if not self.signed or self.measure != "risk":
+            return
+
+        def growth(weight: float, rule: Any) -> float:
+            """The most that a side's weighted risk can gain per mean², as one mean falls without end."""
+            if rule is None:
+                return 0
+            some, every = _certain_rejections(rule, self.n)
+            return 0 if (every if weight > 0 else some) else weight
+
+        if any(growth(a, self.versus) + growth(b, self.procedure) > 1e-9 * abs(b) for a, b in directions):
+            raise InputError(
+                f"{what} is unbounded: a one-sided rule does not reject a very negative mean, and so loses "
+                'its square. Give signs="positive" for means of at least 0, or use a two-sided rule.'
+            )
+
     def contest(self, size: int) -> Contest:
         """The contest on `size` wealths."""
         if size not in self._contests:
             rule = make_grid(self._rules[0], self.ranges[0], size)
-            self._contests[size] = Contest(rule, self._rival(size), self.measure == "rejections")
+            self._contests[size] = Contest(rule, self._rival(size), self.measure == "rejections", self.signed)
         return self._contests[size]
 
     def _rival(self, size: int) -> WealthGrid | FixedTest | None:

@@ -21,6 +21,7 @@ from jaxfdr.runtime import computed_once, tuned_jit
 _GROUP = 8  # every table of means has a multiple of this many rows
 _INDEX_BITS = 12
 _PAST_CUTOFF = 6  # beyond this a mean is as good as `FAR`
+_LOWEST_CUTOFF = -8.3  # of a one-sided level short of 1
 
 
 class FixedTest(NamedTuple):
@@ -53,11 +54,12 @@ class Branches(NamedTuple):
 
 
 class Contest(eqx.Module):
-    """A `rival` of None is the oracle."""
+    """A `rival` of None is the oracle. Negative means are tried if it is `signed`."""
 
     rule: WealthGrid
     rival: WealthGrid | FixedTest | None
     counts_rejections: bool = eqx.field(static=True)
+    signed: bool = eqx.field(static=True)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -68,14 +70,16 @@ class Contest(eqx.Module):
         """(X, Y) in each state when no test is left."""
         return jnp.zeros((2, *self.shape))
 
-    def terms(self, mean: Array) -> Terms:
+    def terms(self, mean: Array, cutoffs: list[Array] | None = None) -> Terms:
+        """At the grids' nodes, or at these `cutoffs` of the sides that have a wealth, the rule's last."""
         sides = self.rule.sides
-        power, risk = testimator(mean, self.rule.cutoff, sides)
+        power, risk = testimator(mean, cutoffs[-1] if cutoffs else self.rule.cutoff, sides)
         if self.rival is None:
-            rival_power = (mean >= 1).astype(float)
+            rival_power = (jnp.abs(mean) >= 1).astype(float)
             rival_risk = jnp.minimum(mean * mean, 1)
         elif isinstance(self.rival, WealthGrid):
-            rival_power, rival_risk = testimator(mean, self.rival.cutoff[:, None], sides)
+            rival_cutoff = cutoffs[0] if cutoffs else self.rival.cutoff[:, None]
+            rival_power, rival_risk = testimator(mean, rival_cutoff, sides)
         else:
             rival_power, rival_risk = testimator(mean, self.rival.cutoff, sides, self.rival.shrinkage)
         x, y = (rival_power, power) if self.counts_rejections else (rival_risk, risk)
@@ -188,17 +192,23 @@ def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_step
     # The oracle's kink at 1 parts the means into two tables. Small ones and FAR are taken as they
     # stand. Among the rest, a parabola places the peak between the entries.
     small = jnp.concatenate([jnp.linspace(0, 1 - 1e-9, _GROUP * (heights // 24) - 2), jnp.array([1, FAR])])
-    large = jnp.linspace(1, contest.highest_cutoff() + _PAST_CUTOFF, heights)
-    small_offers, large_offers = (_offers(contest, direction, means) for means in (small, large))
+    large = [jnp.linspace(1, contest.highest_cutoff() + _PAST_CUTOFF, heights)]
+    if contest.signed:
+        small = jnp.concatenate([0 - small, small])
+        large.append(jnp.linspace(-1, _LOWEST_CUTOFF - _PAST_CUTOFF, heights))
+    small_offers, *large_offers = (_offers(contest, direction, means) for means in (small, *large))
 
     def step_back(done: Array, later: Solution) -> Solution:
         branches = contest.branches(later.totals)
         stakes = [each for each in (branches.stake, branches.rival_stake) if each is not None]
         worths = [computed_once(a * stake[0] + b * stake[1]) for stake in stakes]
-        small_gain, small_index = _best(_gains(small_offers, worths))
-        large_gain, large_index = _peak(large_offers, worths)
-        large_mean = 1 + large_index * (large[1] - large[0])
-        mean = computed_once(jnp.where(large_gain > small_gain, large_mean, small[small_index]))
+        gain, index = _best(_gains(small_offers, worths))
+        mean = small[index]
+        for means, offers in zip(large, large_offers, strict=True):
+            peak, index = _peak(offers, worths)
+            mean = jnp.where(peak > gain, means[0] + index * (means[1] - means[0]), mean)
+            gain = jnp.maximum(gain, peak)
+        mean = computed_once(mean)
         policy = later.policy.at[n - 1 - done].set(mean.astype(jnp.float32)) if kept_steps else later.policy
         return Solution(branches.after(contest.terms(mean)), policy)
 

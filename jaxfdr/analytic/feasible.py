@@ -1,8 +1,9 @@
 """`feasible_set`: every pair of risks that some process of means can give two procedures."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,6 +16,7 @@ from jaxfdr.analytic.bellman import two_point_totals
 from jaxfdr.analytic.refine import Settled, error_note
 from jaxfdr.analytic.tangents import MOST_TANGENTS, Tangent, distinct, find_tangents, outer_polygon
 from jaxfdr.analytic.wealth_grid import WORKING_SIZE
+from jaxfdr.errors import InputError
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.progress import progress_bar
@@ -24,26 +26,73 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def signs_note(procedures: Sequence[Procedure]) -> str:
-    """A one-sided test never rejects a very negative mean, whose risk has no bound, so none is tried."""
-    return " of at least 0" if any(each.sides == 1 for each in procedures) else ""
+#: A set that is bounded in these directions is bounded, as no risk is negative.
+AXES = (1, 0), (0, 1)
+NEAR_TIE = "under one of the processes that come within the tolerance of the extreme"
+_TILTS = 4.0 ** np.arange(-6, 1)
+_CLOSEST_APPROACH = 1e-4
 
 
-def _contest_row(adversary: Adversary, metric: str, value: float, error: float) -> Row:
-    means = f"{adversary.n} means{signs_note([adversary.procedure])}"
+def signs_note(signs: str) -> str:
+    """What follows the word "means" in a label."""
+    return " of at least 0" if signs == "positive" else ""
+
+
+def _contest_row(adversary: Adversary, metric: str, value: float, error: float, met: bool) -> Row:
+    means = f"{adversary.n} means{signs_note(adversary.signs)}"
     model = f"Any process of {means}, against {adversary.versus or 'the oracle'}"
-    return bracketed(model, repr(adversary.procedure), metric, value, error)
+    return bracketed(model, repr(adversary.procedure), metric, value, error, met)
 
 
-def _process_on(size: int, adversary: Adversary, direction: Any) -> AdaptiveMeans:
-    options: dict[str, Any] = {"versus": adversary.versus, "measure": adversary.measure, "grid": size}
-    return AdaptiveMeans(adversary.n, adversary.procedure, direction, **options)
+def _process_on(size: int, adversary: Adversary, direction: Any, **mixture: Any) -> AdaptiveMeans:
+    setting = {name: getattr(adversary, name) for name in ("versus", "measure", "signs")}
+    return AdaptiveMeans(adversary.n, adversary.procedure, direction, grid=size, **setting, **mixture)
 
 
-def process_for(adversary: Adversary, direction: Any, tolerance: float) -> tuple[AdaptiveMeans, Settled]:
-    """The process that goes furthest in `direction`, on a grid fine enough to pin down X and Y as well."""
-    settled = adversary.support(direction, lambda found: Extreme(math.inf, *(tolerance * (1 + found.point))))
-    return _process_on(settled.size, adversary, direction), settled
+def process_for(
+    adversary: Adversary, direction: Any, furthest: Settled, tolerance: float
+) -> tuple[AdaptiveMeans, Settled]:
+    """A process that goes as far in `direction` as the `Extreme` in `furthest`, and its own (X, Y)."""
+    target = Extreme(*furthest.values).point
+    for size in adversary.sizes[adversary.sizes.index(furthest.size) :]:
+        process = _process_on(size, adversary, direction)
+        reached = process.reached(tolerance)
+        if direction @ (target - reached.values) <= tolerance * np.abs(direction) @ (1 + target) / 2:
+            return process, reached
+    return process, reached._replace(met=False)
+
+
+def _mixture_near(
+    target: np.ndarray, normal: np.ndarray, process: Callable[..., AdaptiveMeans], tolerance: float
+) -> tuple[AdaptiveMeans, float]:
+    """The mixture of two processes that comes nearest to a boundary point, and its relative miss.
+
+    Along an almost straight edge many processes tie, and that of `normal` may land anywhere on it. Tilting
+    the normal moves the landing along the edge, until two landings have the target between them.
+    """
+    scale = 1 + target
+
+    def miss_of(candidate: AdaptiveMeans) -> np.ndarray:
+        return (candidate.reached(tolerance).values - target) / scale
+
+    near = process(normal)
+    miss = miss_of(near)
+    outward = normal * scale / np.linalg.norm(normal * scale)
+    along = np.array([-outward[1], outward[0]])
+    along *= -np.sign(along @ miss)
+    for tilt in _TILTS:
+        if np.abs(miss).max() <= tolerance / 4:
+            break
+        direction = (outward + tilt * along) / scale
+        far = process(direction / np.linalg.norm(direction))
+        step = miss_of(far) - miss
+        if along @ (miss + step) > 0:
+            share = np.clip(-(miss @ step) / (step @ step), 0, 1).round(9)
+            mixture = process(near.direction, mixed_with=far.direction, share=share)
+            return mixture, np.abs(miss + share * step).max()
+        if np.linalg.norm(miss + step) < np.linalg.norm(miss):
+            near, miss = far, miss + step
+    return near, np.abs(miss).max()
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -62,8 +111,19 @@ class FeasibleSet(Result):
     _grid_sizes: Sequence[int] = ()
 
     def process(self, index: int) -> AdaptiveMeans:
-        """The process behind `boundary[index]`, as a model for `simulate`."""
-        return _process_on(self._grid_sizes[index], self.adversary, self.directions[index])
+        """A model for `simulate` that reaches `boundary[index]`: one process, or a random choice of two."""
+        tolerance = max(self.tolerance, _CLOSEST_APPROACH)
+        sizes = self.adversary.sizes
+        for size in sizes[sizes.index(self._grid_sizes[index]) :]:
+            process = functools.partial(_process_on, size, self.adversary)
+            mixture, miss = _mixture_near(self.boundary[index], self.directions[index], process, tolerance)
+            # The boundary is itself known only to the tolerance.
+            if miss <= 2 * tolerance:
+                return mixture
+        raise InputError(
+            f"The finest grid of wealths gives no process within {miss:.2g} of boundary[{index}], relative "
+            "to 1 + risk; use a neighbouring point, or a larger tolerance."
+        )
 
     def two_point_path(self, height: float, probabilities: Any = None) -> np.ndarray:
         """The pairs that `TwoPoint` models of this height give, as their probability runs from 0 to 1."""
@@ -71,7 +131,7 @@ class FeasibleSet(Result):
         if probabilities is None:
             probabilities = np.append(0, np.geomspace(0.01 / n, 1, 80))
         chances = checks.vector("probabilities", probabilities, "[0, 1]")
-        height = checks.real("height", height, "[0, 50]")
+        height = checks.real("height", height, "[-50, 50]" if self.adversary.signs == "both" else "[0, 50]")
         with jax.enable_x64(True):
             return np.asarray(two_point_totals(self.adversary.contest(WORKING_SIZE), height, chances, n))
 
@@ -89,13 +149,14 @@ class FeasibleSet(Result):
 def _extreme_rows(adversary: Adversary, tangents: list[Tangent], ratio: Settled) -> tuple[Row, ...]:
     """The largest ratio, and the ends of Y and X, which the tangents along the axes give."""
     ratio_name = "inflation" if adversary.measure == "risk" else "ratio"
-    rows = [_contest_row(adversary, ratio_name, ratio.values[0], ratio.errors[0])]
+    rows = [_contest_row(adversary, ratio_name, ratio.values[0], ratio.errors[0], ratio.met)]
     x_name, y_name = adversary.names
     by_degrees = {round(math.degrees(each.angle), 7): each for each in tangents}
     ends = {f"max_{y_name}": 90, f"min_{y_name}": 270, f"max_{x_name}": 0, f"min_{x_name}": 180}
     for name, degrees in ends.items():
         tangent = by_degrees[degrees]
-        rows.append(_contest_row(adversary, name, np.abs(tangent.normal) @ tangent.point, tangent.error))
+        end = np.abs(tangent.normal) @ tangent.point
+        rows.append(_contest_row(adversary, name, end, tangent.error, tangent.met))
     return tuple(rows)
 
 
@@ -105,23 +166,27 @@ def feasible_set(
     *,
     versus: Procedure | None = None,
     measure: str = "risk",
+    signs: str = "both",
     tolerance: float = 1e-3,
     progress: bool = True,
 ) -> FeasibleSet:
     """The pairs of risks of `versus` (by default the oracle) and `procedure`, over all mean processes.
 
     `versus` is a single-step rule or another `AlphaInvesting`. `measure` is "risk" or "rejections".
+    `signs="positive"` keeps to means of at least 0.
     """
     tolerance = checks.tolerance(tolerance)
     with jax.enable_x64(True):
-        adversary = Adversary(procedure, n, versus, measure)
+        adversary = Adversary(procedure, n, versus, measure, signs)
+        adversary.require_bounded("The feasible set", *AXES)
         with progress_bar("Computing", 10, progress) as report:
             tangents = find_tangents(adversary, tolerance, report)
             ratio = adversary.largest_ratio(tolerance)
     met = ratio.met and all(each.met for each in tangents) and len(tangents) < MOST_TANGENTS
     listed = distinct(tangents)
+    rows = _extreme_rows(adversary, tangents, ratio)
     return FeasibleSet(
-        rows=_extreme_rows(adversary, tangents, ratio),
+        rows=tuple(row.qualified("tolerance not met on the boundary", not met) for row in rows),
         note=f"A boundary of {len(listed)} points; {error_note(met)}",
         boundary=np.array([each.point for each in listed]),
         directions=np.array([each.normal for each in listed]),
@@ -139,15 +204,24 @@ def support(
     *,
     versus: Procedure | None = None,
     measure: str = "risk",
+    signs: str = "both",
     tolerance: float = 1e-3,
 ) -> Result:
-    """One direction (a, b) of the feasible set: the largest a X + b Y, and the (X, Y) that reaches it."""
+    """One direction (a, b) of the feasible set: the largest a X + b Y, and an (X, Y) that reaches it."""
     normal = read_direction("direction", direction)
     tolerance = checks.tolerance(tolerance)
     floor = np.abs(normal).max()  # a value near 0 cannot be held to a share of itself
     with jax.enable_x64(True):
-        adversary = Adversary(procedure, n, versus, measure)
+        adversary = Adversary(procedure, n, versus, measure, signs)
+        adversary.require_bounded("The feasible set in that direction", normal)
         settled = adversary.support(normal, lambda found: Extreme(tolerance * max(abs(found.value), floor)))
-    figures = zip(("support", *adversary.names), settled.values, settled.errors, strict=True)
-    rows = tuple(_contest_row(adversary, *figure) for figure in figures)
-    return Result(rows, f"The largest {normal[0]:g} X + {normal[1]:g} Y; {error_note(settled.met)}")
+        point = settled._replace(values=settled.values[1:], errors=settled.errors[1:])
+        # Where processes nearly tie, a grid's (X, Y) slides along the tangent, even out of the set.
+        slides = np.any(point.errors > tolerance * (1 + np.abs(point.values)))
+        if slides:
+            _, point = process_for(adversary, normal, settled, tolerance)
+    rows = [_contest_row(adversary, "support", settled.values[0], settled.errors[0], settled.met)]
+    for figure in zip(adversary.names, point.values, point.errors, strict=True):
+        rows.append(_contest_row(adversary, *figure, point.met).qualified(NEAR_TIE, slides))
+    note = f"The largest {normal[0]:g} X + {normal[1]:g} Y; {error_note(settled.met and point.met)}"
+    return Result(tuple(rows), note)

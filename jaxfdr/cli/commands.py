@@ -38,6 +38,7 @@ Tolerance = Annotated[float, Option(help="The relative error to which a wealth g
 Within = Annotated[str | None, Option(metavar="SET", help="Such as 'Box(2)' or 'LpBall(p=1, eta=0.05)'.")]
 Versus = Annotated[str | None, Option(metavar="PROCEDURE", help="A rival in the oracle's place.")]
 NoiseText = Annotated[str | None, Option("--noise", help="Such as 'Equicorrelated(rho=0.5)'.")]
+Signs = Annotated[str, Option(help="both, or positive for means of at least 0.")]
 Objective = Annotated[str, Option(help="inflation or risk.")]
 Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to print the result.")]
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
@@ -140,6 +141,7 @@ def worst_case(
     n: Size,
     over: Annotated[str, Option(help="means, prior or adaptive.")] = "means",
     within: Within = None,
+    signs: Signs = "both",
     objective: Objective = "inflation",
     versus: Versus = None,
     noise: NoiseText = None,
@@ -155,6 +157,7 @@ def worst_case(
         n,
         over=over,
         within=_read(within),
+        signs=signs,
         objective=objective,
         versus=_read(versus),
         noise=_read(noise),
@@ -174,6 +177,7 @@ def tune(
     ] = None,
     over: Annotated[str | None, Option(help="means, prior or adaptive.")] = None,
     within: Within = None,
+    signs: Signs = "both",
     objective: Objective = "inflation",
     versus: Versus = None,
     noise: NoiseText = None,
@@ -188,6 +192,7 @@ def tune(
         parameter,
         over=over,
         within=_read(within),
+        signs=signs,
         objective=objective,
         versus=_read(versus),
         noise=_read(noise),
@@ -202,6 +207,7 @@ def feasible_set(
     n: Size,
     versus: Versus = None,
     measure: Annotated[str, Option(help="risk or rejections.")] = "risk",
+    signs: Signs = "both",
     direction: Annotated[
         tuple[float, float] | None, Option(metavar="A B", help="Only maximise A X + B Y.")
     ] = None,
@@ -210,7 +216,7 @@ def feasible_set(
     plot: Plot = None,
 ) -> None:
     """Find every pair of risks that alpha-investing and a rival can have."""
-    setting = {"versus": _read(versus), "measure": measure, "tolerance": tolerance}
+    setting = {"versus": _read(versus), "measure": measure, "signs": signs, "tolerance": tolerance}
     rule = _read(procedure)
     result = jf.support(rule, n, direction, **setting) if direction else jf.feasible_set(rule, n, **setting)
     emit(result, form, plot)

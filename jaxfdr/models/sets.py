@@ -1,6 +1,7 @@
 """Sets of mean vectors, and of priors, within which a search stays.
 
 Both are written as `counts[i]` tests with mean `heights[i]`. A prior has n times its weights as counts.
+Every set constrains |mean| alone, so its methods take the sizes of the means.
 """
 
 import math
@@ -9,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxfdr.spec import Spec, real, whole
+
+#: The means that a search may try: of either sign, or those of at least 0.
+SIGNS = ("both", "positive")
 
 
 class Constraint(Spec):
@@ -23,8 +27,12 @@ class Constraint(Spec):
         return n
 
     def tallest(self, n: int) -> float:
-        """The largest mean of any vector in the set."""
+        """The largest |mean| of any vector in the set."""
         return math.inf
+
+    def bounds_moment(self, power: float) -> bool:
+        """Whether E |mean|^power has a bound over the priors in the set."""
+        return False
 
     def cost(self, heights: np.ndarray) -> np.ndarray:
         """What each mean uses of `budget`."""
@@ -45,6 +53,9 @@ class Box(Constraint):
 
     def tallest(self, n: int) -> float:
         return self.bound
+
+    def bounds_moment(self, power: float) -> bool:
+        return True
 
 
 class L0Ball(Constraint):
@@ -84,12 +95,18 @@ class LpBall(_PowerBall):
         used = counts @ (heights.clip(min=1e-100) / self.eta) ** self.p / n
         return heights * used.clip(min=1) ** (-1 / self.p), counts
 
+    def bounds_moment(self, power: float) -> bool:
+        return power <= self.p
+
     def budget(self, n: int) -> float:
         return self.eta**self.p
 
 
 class WeakLpBall(_PowerBall):
     """The k-th largest |mean| is at most eta (n / k)^(1/p)."""
+
+    def bounds_moment(self, power: float) -> bool:
+        return power < self.p
 
     def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
         xp = heights.__array_namespace__()

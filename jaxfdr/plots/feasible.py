@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxfdr.analytic.adversary import Adversary
-from jaxfdr.analytic.feasible import FeasibleSet
+from jaxfdr.analytic.feasible import FeasibleSet, signs_note
 from jaxfdr.plots.style import legend_below, line, new_figure, plain, series
 
 _PATH_LOOK = {"linestyle": "-", "linewidth": 0.8, "markersize": 3, "markevery": 0.08}
@@ -55,7 +55,11 @@ def _guides(axes: Any, adversary: Adversary, x_top: float, shift: int) -> None:
 def _labels(sets: Sequence[FeasibleSet]) -> tuple[str, list[str]]:
     """What all the sets have in common, and what tells each from the others."""
     parts = [
-        (repr(setting.procedure), f"against {setting.versus or 'the oracle'}", f"n = {setting.n:,}")
+        (
+            repr(setting.procedure),
+            f"against {setting.versus or 'the oracle'}",
+            f"n = {setting.n:,}{signs_note(setting.signs)}",
+        )
         for setting in (each.adversary for each in sets)
     ]
     differs = [len(set(column)) > 1 for column in zip(*parts, strict=True)]

@@ -72,14 +72,15 @@ def plot_process(result: "WorstCase", seed: int = 0) -> Figure:
     figure, (policy, path) = new_figure(_title(result, "The worst process"), 1, 2, _WIDE)
     wealths, table = model.table()
     stride = max(1, model.n // _MOST_SHOWN_TIMES)
-    top = table[table < _LARGEST_SHADED_MEAN].max(initial=1)
+    top = 1.3 * abs(table[abs(table) < _LARGEST_SHADED_MEAN]).max(initial=1)
+    signed = table.min() < 0
     image = policy.pcolormesh(
         np.arange(0, model.n, stride),
         wealths,
         table[::stride].T,
-        cmap="Greys",
-        vmin=0,
-        vmax=1.3 * top,
+        cmap="RdGy" if signed else "Greys",
+        vmin=-top if signed else 0,
+        vmax=top,
         rasterized=True,
     )
     figure.colorbar(image, ax=policy, label="worst mean")

@@ -166,7 +166,7 @@ def ascend(judge: Judge, starts: list[Candidate], optimizer: Any) -> list[Candid
         counts = np.stack([start.counts for start in starts])
     elif problem.n <= LONGEST_VECTOR:
         heights = np.stack([start.means(problem.n) for start in starts])
-        counts = (heights > 0).astype(float)
+        counts = (heights != 0).astype(float)
     else:
         return []
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.03, STEPS), eps=1e-12)

@@ -17,6 +17,8 @@ from jaxfdr.spec import with_array_leaves
 
 ADAPTIVE_TOLERANCE = 1e-3
 _PAST_CUTOFF = 10  # where a risk has reached its limit
+_PAST_BALL = 1e3  # times the largest fixed mean: an atom's worth to a prior has reached its limit
+_FARTHEST = 1e12
 _GRID_MARGIN = 1e-5  # for a peak between two heights
 
 
@@ -28,8 +30,16 @@ class AdaptiveValue(NamedTuple):
     direction: tuple[float, float]
 
 
+def bounded_adversary(problem: Problem) -> Adversary:
+    """The problem's adversary, or a refusal if it can raise the objective without end."""
+    adversary = Adversary(problem.procedure, problem.n, problem.versus, signs=problem.signs)
+    # A risk that grows as mean² bounds the ratio only if the rival's does so too.
+    adversary.require_bounded("The worst case", (-1, 1))
+    return adversary
+
+
 def adaptive_value(problem: Problem) -> AdaptiveValue:
-    adversary = Adversary(problem.procedure, problem.n, problem.versus)
+    adversary = bounded_adversary(problem)
     if problem.objective == "risk":
         settled = adversary.support((0, 1), lambda found: Extreme(ADAPTIVE_TOLERANCE * found.value))
         return AdaptiveValue(adversary, settled, (0.0, 1.0))
@@ -50,18 +60,28 @@ def upper_bound(problem: Problem) -> float | None:
     return float(settled.values[0] + settled.errors[0])
 
 
-def _best_prior_value(problem: Problem) -> float:
+def _best_prior_value(problem: Problem) -> float | None:
     """A single-step risk is linear in the prior, and fixed means are a prior too. Duality bounds both."""
     n = problem.n
     within = problem.within
     tests = [fixed_test(with_array_leaves(each), np.float64(n)) for each in problem.procedures]
-    top = max(float(test.cutoff) for test in tests) + _PAST_CUTOFF
+    top = max(0, *(float(test.cutoff) for test in tests)) + _PAST_CUTOFF
     if isinstance(within, Box):
         top = min(top, within.bound)
     # A ball's cost is steep near 0, and the oracle's risk has a kink at 1.
     heights = np.concatenate(
         [np.linspace(0, top, 20_000), np.geomspace(1e-12 * top, top, 4000), [min(1, top)]]
     )
+    budget = within.budget(n)
+    if problem.signed:
+        # A one-sided risk grows all the way to the edge of the set. A prior in a ball has no edge.
+        reach = within.tallest(n)
+        if problem.is_prior and not isinstance(within, Box):
+            if not (np.isfinite(budget) or problem.keeps_far_means or problem.versus):
+                return None
+            reach = _PAST_BALL * max(reach, top)
+        far = np.geomspace(min(top, reach), min(reach, _FARTHEST), 100_000)
+        heights = np.concatenate([heights, -heights[heights <= reach], -far])
     risks = [
         np.asarray(testimator(heights, test.cutoff, procedure.sides, test.shrinkage)[1])
         for test, procedure in zip(tests, problem.procedures, strict=True)
@@ -71,6 +91,5 @@ def _best_prior_value(problem: Problem) -> float:
     else:
         rival = oracle_risks(heights) if problem.versus is None else risks[1]
         above, below = 1 + n * risks[0], 1 + n * rival
-    budget = within.budget(n)
-    excess = within.cost(heights) - budget if np.isfinite(budget) else np.zeros_like(heights)
+    excess = within.cost(abs(heights)) - budget if np.isfinite(budget) else np.zeros_like(heights)
     return float(priced(above, below, excess).max() * (1 + _GRID_MARGIN))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxfdr.analytic.recipes import Recursion
 from jaxfdr.errors import InputError
 from jaxfdr.search import moves
+from jaxfdr.search.growth import require_bounded
 from jaxfdr.search.judge import CAREFUL, DECISIVE, ROUGH, Judge
 from jaxfdr.search.problem import LONGEST_VECTOR, Candidate
 from jaxfdr.search.stream_moves import StreamMoves
@@ -83,6 +84,7 @@ class _Climber:
 
 def climbs(judge: Judge, starts: int, report: Callable[[float], None]) -> list[Climb]:
     """Scans, and climbs from the best `starts`. `report` is told each share of the work that is done."""
+    require_bounded(judge)
     rows = moves.starts(judge.problem)
     leaders = []
     for row in rows:

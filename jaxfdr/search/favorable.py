@@ -129,14 +129,15 @@ def least_favorable(
     label = repr(within) if within is not None else f"A share {share:g} of non-zero means"
     low = size * saddle.lower
     high = size * max(saddle.upper, saddle.lower)
-    rows = [Row(label, "minimax", "risk", low, 0.0, low, high)]
+    rows = [Row(label, "minimax", "risk", low, 0.0, low, high, "computed; lower bound on the minimax risk")]
     limit = None
     if moment is not None and moment.is_sparse:
         # In the sparse limit the budget all goes on spikes that are just too low to be found.
         power, budget = moment
         height = math.sqrt(-2 * math.log(budget))
         limit = TwoPoint(size, min(1, budget / height**power), height)
-        rows.append(bracketed(label, "minimax", "asymptotic_risk", size * budget * height ** (2 - power), 0))
+        formula = bracketed(label, "minimax", "asymptotic_risk", size * budget * height ** (2 - power), 0)
+        rows.append(formula.qualified("asymptotic formula"))
     note = f"n = {size:,}; low is the prior's Bayes risk, and high the estimator's bound."
     note += f" The gap is {high - low:.2g}."
     return LeastFavorable(tuple(rows), note, _both_signs(saddle, size), saddle.estimator, limit)

@@ -91,12 +91,17 @@ class Judge:
         """The objective. `simulated` forces simulation, for a comparison in which the noise must cancel."""
 
         def compute() -> float:
-            model = self.problem.model(candidate)
-            recipes = None if simulated else self.recipes(model, effort)
-            risks = self._simulate(model, effort) if recipes is None else self._compute(model, recipes)
-            return self.problem.value(risks, candidate.heights, candidate.counts)
+            return self.problem.value(
+                self.risks(candidate, effort, simulated), candidate.heights, candidate.counts
+            )
 
         return float(self.recall("score", *candidate, effort, simulated, compute=compute))
+
+    def risks(self, candidate: Candidate, effort: int, simulated: bool = False) -> list[float]:
+        """The risk of each of the problem's procedures."""
+        model = self.problem.model(candidate)
+        recipes = None if simulated else self.recipes(model, effort)
+        return self._simulate(model, effort) if recipes is None else self._compute(model, recipes)
 
     def recall(self, *inputs: Any, compute: Callable[[], Any]) -> np.ndarray:
         """`compute`, done once for these inputs and this procedure."""

@@ -1,6 +1,6 @@
 """Where a search starts, and the discrete moves that it tries.
 
-0 is a local optimum for every mean, so a gradient never adds a spike. These moves do.
+0 is a local optimum for every mean, so a gradient never adds a spike or changes its sign. These moves do.
 """
 
 import math
@@ -8,12 +8,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxfdr.search.problem import ATOMS, LONGEST_VECTOR, Candidate, Problem
+from jaxfdr.search.problem import ATOMS, LARGEST_MEAN, LONGEST_VECTOR, Candidate, Problem
 
 # The first and last spike of each starting pattern, as shares of the room that is left.
 _SPANS = ((0.0, 0.0), (1.0, 1.0), (0.0, 1.0), (0.35, 0.95))
 # Outside a ball, resized spikes change height as they would in one of this p: a little.
 _FREE_POWER = 8
+_FAR_START = 1e6  # stands for an infinite mean, where the set has no edge
+_SINGLE_FLIPS = 4
+_LONGEST_FILLED = 5000  # with no mean of 0 left, every test must be simulated
 
 
 def highest_start(problem: Problem) -> float:
@@ -22,13 +25,18 @@ def highest_start(problem: Problem) -> float:
 
 
 def starts(problem: Problem) -> list[list[Candidate]]:
-    """Equal spikes or two-point priors, as one list of heights and placements for each count."""
+    """Equal spikes or two-point priors, as one list of heights, placements and signs for each count."""
     heights = np.linspace(0, highest_start(problem), 10)[1:]
+    if not problem.keeps_far_means:
+        edge = problem.within.tallest(problem.n)
+        heights = np.append(heights, edge if edge <= LARGEST_MEAN else _FAR_START)
     if problem.is_prior:
         rows = [_two_point_priors(count, heights) for count in _ladder(0.3, problem.most_spikes)]
     else:
         counts = _ladder(1, min(problem.most_spikes, LONGEST_VECTOR)).round().astype(int)
         rows = [_equal_spikes(problem, count, heights) for count in np.unique(counts)]
+    if problem.signed:
+        rows = [[signed for each in row for signed in _sign_patterns(problem, each)] for row in rows]
     return [[problem.feasible(each) for each in row] for row in rows]
 
 
@@ -47,10 +55,49 @@ def _equal_spikes(problem: Problem, count: int, heights: np.ndarray) -> list[Can
     return [Candidate(np.full(count, height), np.ones(count), at) for height in heights for at in places]
 
 
+def _sign_patterns(problem: Problem, start: Candidate) -> list[Candidate]:
+    """A positive start, its negative, and mixed signs: with the noise's correlations and against them."""
+    heights, counts, positions = start
+    if positions is None:
+        halves = Candidate(heights * (-1) ** np.arange(ATOMS), (counts + np.roll(counts, 1)) / 2, None)
+        return [start, start._replace(heights=-heights), halves]
+    along = np.ones(len(positions)) if problem.noise.exchangeable else problem.noise_signs[positions]
+    patterns = [abs(along), -abs(along), along, -along, along * (-1) ** np.arange(len(along))]
+    return [start._replace(heights=heights * signs) for signs in np.unique(patterns, axis=0)[::-1]]
+
+
 def neighbours(
     problem: Problem, current: Candidate, step: float, rng: np.random.Generator
 ) -> Iterator[Candidate]:
     """Candidates that differ from `current` by about the share `step`. They may lie outside the set."""
+    follows_noise = problem.signed and problem.ignores_signs and not problem.noise.exchangeable
+
+    def aligned(candidate: Candidate) -> Candidate:
+        """Where signs count only beside those of the noise, a spike that moves keeps that relation."""
+        if candidate.positions is None or not follows_noise:
+            return candidate
+        signs = problem.noise_signs.take(candidate.positions, mode="clip")
+        return candidate._replace(heights=candidate.heights * signs)
+
+    yield from map(aligned, _reshaped(problem, aligned(current), step, rng))
+    if problem.signed:
+        yield from map(aligned, _flipped(aligned(current), step, rng))
+
+
+def _flipped(current: Candidate, step: float, rng: np.random.Generator) -> Iterator[Candidate]:
+    """Flips every sign, a few single ones, or the last of those of either sign."""
+    heights = current.heights
+    used = np.flatnonzero(current.counts)
+    groups = [used, *rng.permutation(used)[:_SINGLE_FLIPS, None]]
+    for same in (used[heights[used] > 0], used[heights[used] < 0]):
+        groups.append(same[int((1 - step) * len(same)) :])
+    for group in dict.fromkeys(tuple(group) for group in groups if len(group)):
+        yield current._replace(heights=np.where(np.isin(np.arange(len(heights)), group), -heights, heights))
+
+
+def _reshaped(
+    problem: Problem, current: Candidate, step: float, rng: np.random.Generator
+) -> Iterator[Candidate]:
     for factor in (1 + step / 2, 1 / (1 + step / 2)):
         yield current._replace(heights=current.heights * factor)
     for resized in _resized(problem, current, step):
@@ -59,10 +106,25 @@ def neighbours(
         thinning = current.counts.sum() / max(resized.counts.sum(), 1e-9)
         taller = thinning ** (1 / getattr(problem.within, "p", _FREE_POWER))
         yield resized._replace(heights=resized.heights * min(taller, 2))
+    if any(each.sides == 1 for each in problem.procedures):
+        yield from _filled(problem, current, step / 4)
     if current.positions is None:
         yield from _other_atoms(problem, current, step, rng)
     elif not problem.orderless and len(current.positions):
         yield from _other_positions(problem, current, step, rng)
+
+
+def _filled(problem: Problem, current: Candidate, size: float) -> Iterator[Candidate]:
+    """Puts a small mean in place of every 0, where a one-sided risk has a slope and the oracle's has none."""
+    heights, counts, positions = current
+    for height in (size, -size) if problem.signed else (size,):
+        if positions is None:
+            lightest = np.arange(ATOMS) == counts.argmin()
+            rest = max(0, problem.n - counts[~lightest].sum())
+            yield Candidate(np.where(lightest, height, heights), np.where(lightest, rest, counts), None)
+        elif problem.n <= _LONGEST_FILLED:
+            means = current.means(problem.n)
+            yield Candidate.of_means(np.where(means == 0, height, means))
 
 
 def _resized(problem: Problem, current: Candidate, step: float) -> Iterator[Candidate]:
@@ -90,7 +152,8 @@ def _other_atoms(
     if counts.min() > 0:
         yield current._replace(counts=np.where(lightest, 0, counts))
     regrown = np.where(lightest, step * counts.sum(), counts)
-    for height in rng.uniform(0, highest_start(problem), 2):
+    fresh = rng.uniform(0, highest_start(problem), 2)
+    for height in np.append(fresh, -fresh) if problem.signed else fresh:
         yield Candidate(np.where(lightest, height, heights), regrown, None)
 
 

@@ -4,25 +4,40 @@ import dataclasses
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxfdr import checks
+from jaxfdr.analytic.batteries import has_known_risk
+from jaxfdr.draws import key_for
 from jaxfdr.errors import InputError
 from jaxfdr.models.base import SIZES, Model
 from jaxfdr.models.fixed import Means, Spikes
-from jaxfdr.models.noise import Independent, Noise
+from jaxfdr.models.noise import Independent, Noise, StudentT
 from jaxfdr.models.priors import Prior
-from jaxfdr.models.sets import Constraint
-from jaxfdr.procedures.base import Procedure, Thresholding, require_procedure
+from jaxfdr.models.sets import SIGNS, Constraint
+from jaxfdr.montecarlo.gradients import whole_batteries
+from jaxfdr.procedures.adaptive import WeightedBH
+from jaxfdr.procedures.base import Battery, Procedure, Thresholding, require_procedure
+from jaxfdr.procedures.investing import AlphaInvesting
+from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
 
 #: The non-zero atoms of a prior.
 ATOMS = 3
 LONGEST_VECTOR = 100_000
+#: The largest |mean| that a model can hold.
+LARGEST_MEAN = 1e9
 
 
 def oracle_risks(means: Any) -> Any:
     """The oracle's risk for each mean, in NumPy or JAX."""
     return (means**2).clip(max=1)
+
+
+def _ignores_signs(procedure: Procedure) -> bool:
+    """Whether it decides on |z| alone and estimates symmetrically. Only a `Battery` is shown z itself."""
+    sees_z = isinstance(procedure, Battery) and type(procedure) is not WeightedBH
+    return procedure.sides == 2 and has_known_risk(procedure) and not sees_z
 
 
 class Candidate(NamedTuple):
@@ -55,10 +70,19 @@ class Problem:
     versus: Procedure | None
     noise: Noise
     engine: str
+    signs: str
 
     @staticmethod
     def checked(
-        procedure: Any, n: Any, over: str, within: Any, objective: str, versus: Any, noise: Any, engine: str
+        procedure: Any,
+        n: Any,
+        over: str,
+        within: Any,
+        objective: str,
+        versus: Any,
+        noise: Any,
+        engine: str,
+        signs: str = "both",
     ) -> "Problem":
         problem = Problem(
             procedure=require_procedure(procedure),
@@ -71,6 +95,7 @@ class Problem:
             noise=checks.optional("noise", noise, checks.instance, Noise, "one such as AR1(0.5)")
             or Independent(),
             engine=checks.choice("engine", engine, ("auto", "simulation")),
+            signs=checks.choice("signs", signs, SIGNS),
         )
         if versus is not None and objective == "risk":
             raise InputError(
@@ -89,6 +114,38 @@ class Problem:
     @cached_property
     def orderless(self) -> bool:
         return self.noise.exchangeable and all(isinstance(each, Thresholding) for each in self.procedures)
+
+    @cached_property
+    def ignores_signs(self) -> bool:
+        return all(map(_ignores_signs, self.procedures))
+
+    @cached_property
+    def signed(self) -> bool:
+        """Whether to try negative means. They add nothing if neither noise nor procedure tells them apart."""
+        symmetric = self.ignores_signs and type(self.noise) in (Independent, StudentT)
+        return self.signs == "both" and not symmetric
+
+    @cached_property
+    def keeps_far_means(self) -> bool:
+        """Whether the procedure is known to estimate every far mean well, which bounds its risk."""
+        kinds = SingleStepRule, StepUpRule, StepDownRule, AlphaInvesting
+        rejects = isinstance(self.procedure, kinds) and (self.procedure.sides == 2 or not self.signed)
+        return rejects and has_known_risk(self.procedure)
+
+    @cached_property
+    def noise_signs(self) -> np.ndarray:
+        """A sign for each test that makes its noise correlate positively with that of the tests before it.
+
+        They are read off draws, as that is all that a user's noise offers.
+        """
+        draws = whole_batteries(jnp.asarray(key_for(0, 0)), 0, min(4096, (1 << 24) // self.n), self.n)
+        noise = np.asarray(self.noise.draw(draws, self.noise.init(draws))[0])
+        signs = np.ones(self.n)
+        recent = np.zeros(draws.lanes)
+        for test in range(self.n):
+            signs[test] = -1 if noise[test] @ recent < 0 else 1
+            recent = 0.8 * recent + signs[test] * noise[test]
+        return signs
 
     @property
     def is_prior(self) -> bool:
@@ -111,7 +168,9 @@ class Problem:
 
     def shrunk(self, heights: Any, counts: Any) -> tuple[Any, Any]:
         """A member of the set, in NumPy or JAX."""
-        return self.within.shrink(abs(heights), counts / (counts.sum() / self.n).clip(min=1), self.n)
+        counts = counts / (counts.sum() / self.n).clip(min=1)
+        sizes, counts = self.within.shrink(abs(heights).clip(max=LARGEST_MEAN), counts, self.n)
+        return (sizes * (1 - 2 * (heights < 0)) if self.signed else sizes), counts
 
     def feasible(self, candidate: Candidate) -> Candidate:
         """The candidate moved into the set, in a standard form."""
@@ -120,11 +179,11 @@ class Problem:
             return Candidate(*self.shrunk(heights, counts), None)
         positions, first = np.unique(positions.clip(0, self.n - 1), return_index=True)
         heights = heights[first]
-        tallest = np.sort(np.argsort(-heights, kind="stable")[: min(self.most_spikes, LONGEST_VECTOR)])
-        kept = tallest[heights[tallest] > 0]
+        tallest = np.sort(np.argsort(-abs(heights), kind="stable")[: min(self.most_spikes, LONGEST_VECTOR)])
+        kept = tallest[heights[tallest] != 0]
         heights, counts = self.shrunk(heights[kept], np.ones(len(kept)))
         if self.n > LONGEST_VECTOR and len(kept):  # too long to spell out, so the spikes must be equal
-            heights = np.full_like(heights, heights.min())
+            heights = np.full_like(heights, np.copysign(abs(heights).min(), heights.sum()))
         return Candidate(heights, counts, np.arange(len(kept)) if self.orderless else positions[kept])
 
     def model(self, candidate: Candidate) -> Model:
@@ -133,5 +192,5 @@ class Problem:
             weights = np.append(max(0, 1 - counts.sum() / self.n), counts / self.n).clip(max=1)
             return Prior(self.n, np.append(0, heights), weights, noise=self.noise)
         if self.orderless and len(np.unique(heights)) <= 1:
-            return Spikes(self.n, len(heights), heights.max(initial=0), noise=self.noise)
+            return Spikes(self.n, len(heights), heights[:1].sum(), noise=self.noise)
         return Means(candidate.means(self.n), noise=self.noise)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxfdr.analytic.stream_means import risks_after_change, sweep
 from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.search.judge import Judge
-from jaxfdr.search.problem import Candidate, oracle_risks
+from jaxfdr.search.problem import LARGEST_MEAN, Candidate, oracle_risks
 
 _SHIFTS_PER_ROUND = 8
 _HEIGHTS = 128
@@ -27,7 +27,10 @@ class StreamMoves:
         within = self.problem.within
         tallest = min(float(grid.cutoff.max()) + _PAST_CUTOFF, within.tallest(self.problem.n))
         self.heights = np.linspace(0, tallest, _HEIGHTS)
-        self.costs = within.cost(self.heights)
+        if self.problem.signed:  # a one-sided test misses every negative mean, so no cutoff limits those
+            lowest = -min(within.tallest(self.problem.n), LARGEST_MEAN)
+            self.heights = np.append(self.heights, np.linspace(0, lowest, _HEIGHTS)[1:])
+        self.costs = within.cost(abs(self.heights))
 
     def positions_to_shift(self, current: Candidate, rng: np.random.Generator) -> list[int | None]:
         """A few of the spikes, and None for a change that drops none."""
@@ -44,7 +47,7 @@ class StreamMoves:
         heights = self.heights
         if dropped is not None:
             if self.costs.any():  # a spike that moves must not use more of the ball
-                heights = heights.clip(max=means[dropped])
+                heights = heights.clip(-abs(means[dropped]), abs(means[dropped]))
             means[dropped] = 0
         values = np.asarray(risks_after_change(self.grid, means, heights))
         if self.problem.objective == "inflation":

@@ -23,6 +23,7 @@ from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.progress import progress_bar
 from jaxfdr.results import Result
+from jaxfdr.search.bounds import bounded_adversary
 from jaxfdr.search.climb import Climb, climbs, ranked
 from jaxfdr.search.judge import CAREFUL, Judge
 from jaxfdr.search.knobs import Knobs
@@ -49,11 +50,14 @@ class Tuning(Result):
     history: np.ndarray
 
     def to_dict(self) -> dict[str, Any]:
-        return self.worst.to_dict() | {
-            "procedure": repr(self.procedure),
-            "history": self.history.tolist(),
-            "note": self.note,
-        }
+        return (
+            self.worst.to_dict()
+            | super().to_dict()
+            | {
+                "procedure": repr(self.procedure),
+                "history": self.history.tolist(),
+            }
+        )
 
     def plot(self) -> "Figure":
         """The worst case against the iteration."""
@@ -99,7 +103,7 @@ def _against_processes(
     iterates: list[_Iterate] = []
     for _ in range(_STEPS):
         try:
-            adversary = Adversary(knobs.at(point), problem.n, problem.versus)
+            adversary = bounded_adversary(dataclasses.replace(problem, procedure=knobs.at(point)))
         except InputError:
             if not iterates:
                 raise
@@ -179,6 +183,7 @@ def tune(
     *,
     over: str | None = None,
     within: Constraint | None = None,
+    signs: str = "both",
     objective: str = "inflation",
     versus: Procedure | None = None,
     noise: Noise | None = None,
@@ -192,7 +197,7 @@ def tune(
     "adaptive" where that exists, and otherwise "means". The rest is as in `worst_case`.
     """
     over = over or default_over(procedure, within, noise)
-    problem = Problem.checked(procedure, n, over, within, objective, versus, noise, "auto")
+    problem = Problem.checked(procedure, n, over, within, objective, versus, noise, "auto", signs)
     seed = checks.seed(seed)
     require_optimizer(optimizer)
     with jax.enable_x64(True), progress_bar("Tuning", 1, progress) as report:
@@ -207,4 +212,5 @@ def tune(
             adaptive_worst_case(tuned) if over == "adaptive" else searched_worst_case(tuned, best.found, seed)
         )
     note = f"A local optimum in {', '.join(knobs.names)}. Its worst case:\n{worst.note}"
-    return Tuning(worst.rows, note, tuned.procedure, worst, np.array([each.worst for each in iterates]))
+    rows = tuple(row.qualified("tuned to a local optimum") for row in worst.rows)
+    return Tuning(rows, note, tuned.procedure, worst, np.array([each.worst for each in iterates]))

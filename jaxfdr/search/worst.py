@@ -8,9 +8,8 @@ import numpy as np
 
 from jaxfdr import checks
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans
-from jaxfdr.analytic.adversary import Extreme
 from jaxfdr.analytic.evaluation import exact_risks
-from jaxfdr.analytic.feasible import process_for, signs_note
+from jaxfdr.analytic.feasible import NEAR_TIE, process_for, signs_note
 from jaxfdr.analytic.refine import Settled, error_note
 from jaxfdr.errors import InputError, shorten
 from jaxfdr.metrics import Scoring
@@ -57,7 +56,7 @@ class WorstCase(Result):
     def means(self) -> np.ndarray:
         """The worst fixed means, in order."""
         if isinstance(self.model, Spikes) and self.model.n <= LONGEST_LISTED:
-            return self.model.height * (np.arange(self.model.n) < self.model.count)
+            return np.where(np.arange(self.model.n) < self.model.count, self.model.height, 0)
         return self._part(Means, "values")
 
     @property
@@ -106,6 +105,7 @@ def worst_case(
     *,
     over: str = "means",
     within: Constraint | None = None,
+    signs: str = "both",
     objective: str = "inflation",
     versus: Procedure | None = None,
     noise: Noise | None = None,
@@ -119,9 +119,9 @@ def worst_case(
 
     `over` is "means", "prior", or for alpha-investing "adaptive". `objective` is "inflation" or "risk";
     with `versus`, that procedure takes the oracle's place. `engine="simulation"` switches exact risks off.
-    `optimizer` is any optax optimiser. Means are searched at 0 and above.
+    `optimizer` is any optax optimiser. `signs="positive"` keeps to means of at least 0.
     """
-    problem = Problem.checked(procedure, n, over, within, objective, versus, noise, engine)
+    problem = Problem.checked(procedure, n, over, within, objective, versus, noise, engine, signs)
     starts = checks.whole("starts", starts, "[1, 24]")
     seed = checks.seed(seed)
     require_optimizer(optimizer)
@@ -141,17 +141,23 @@ def require_optimizer(optimizer: Any) -> None:
         raise InputError("optimizer must be an optax optimiser such as optax.adam(0.01).")
 
 
+def _scope(problem: Problem) -> str:
+    signs = signs_note(problem.signs)
+    return f" over means{signs}" if signs else ""
+
+
 def adaptive_worst_case(problem: Problem) -> WorstCase:
     """The exact worst case over all mean processes."""
     adversary, settled, direction = adaptive_value(problem)
-    model, reached = process_for(adversary, direction, ADAPTIVE_TOLERANCE)
+    model, reached = process_for(adversary, np.array(direction), settled, ADAPTIVE_TOLERANCE)
     labels = repr(model), repr(problem.procedure)
-    values, errors = Extreme(*reached.values), Extreme(*reached.errors)
-    x_name, y_name = adversary.names
-    rows = [bracketed(*labels, y_name, values.y, errors.y), bracketed(*labels, x_name, values.x, errors.x)]
-    if problem.objective == "inflation":
-        rows.insert(0, bracketed(*labels, "inflation", settled.values[0], settled.errors[0]))
-    note = f"The worst of all processes of means{signs_note(problem.procedures)}; {error_note(settled.met)}"
+    worst = bracketed(*labels, problem.objective, settled.values[0], settled.errors[0], settled.met)
+    rows = [worst.qualified(f"the worst case{_scope(problem)}")]
+    for name, value, error in [*zip(adversary.names, reached.values, reached.errors, strict=True)][::-1]:
+        if name != problem.objective:
+            rows.append(bracketed(*labels, name, value, error, reached.met).qualified(NEAR_TIE))
+    met = settled.met and reached.met
+    note = f"The worst of all processes of means{signs_note(problem.signs)}; {error_note(met)}"
     return WorstCase(tuple(rows), note, model, rows[0].high, ())
 
 
@@ -164,15 +170,19 @@ def searched_worst_case(problem: Problem, found: list[Climb], seed: int) -> Wors
         model = dataclasses.replace(model, atoms=model.atoms[used], weights=model.weights[used])
     evaluated = _evaluate(problem, model, winner.counts @ oracle_risks(winner.heights), seed)
     bound = upper_bound(problem)
-    signs = signs_note(problem.procedures)
-    scope = f" over means{signs}" if signs else ""
+    scope = _scope(problem)
+    objective, *others = evaluated.rows
+    rows = (
+        objective.qualified(f"lower bound on the worst case{scope}"),
+        *(row.qualified("under the worst model found") for row in others),
+    )
     ceiling = "" if bound is None else f", which is at most {bound:.6g}"
     agreeing = sum(climb.score >= 0.99 * found[0].score for climb in found)
     note = (
         f"A lower bound on the worst case{scope}{ceiling}. "
         f"{agreeing} of {len(found)} starts ended within 1% of it.\n{evaluated.note}"
     )
-    return WorstCase(evaluated.rows, note, model, bound, tuple(np.array(climb.history) for climb in found))
+    return WorstCase(rows, note, model, bound, tuple(np.array(climb.history) for climb in found))
 
 
 def _evaluate(problem: Problem, model: Model, oracle_risk: float, seed: int) -> Result:
@@ -185,14 +195,14 @@ def _evaluate(problem: Problem, model: Model, oracle_risk: float, seed: int) -> 
 
 def _computed(problem: Problem, risks: Settled, oracle: Row) -> Result:
     labels = oracle.model, oracle.procedure
-    risk = bracketed(*labels, "risk", risks.values[0], risks.errors[0])
+    risk = bracketed(*labels, "risk", risks.values[0], risks.errors[0], risks.met)
     rival, rival_error = oracle, 0.0
     if problem.versus is not None:
         rival_error = risks.errors[1]
-        rival = bracketed(*labels, "versus_risk", risks.values[1], rival_error)
+        rival = bracketed(*labels, "versus_risk", risks.values[1], rival_error, risks.met)
     ratio = (1 + risk.estimate) / (1 + rival.estimate)
     error = (risks.errors[0] + ratio * rival_error) / (1 + rival.estimate)
-    inflation = bracketed(*labels, "inflation", ratio, error)
+    inflation = bracketed(*labels, "inflation", ratio, error, risks.met)
     return Result((inflation, risk, rival), f"Evaluated exactly; {error_note(risks.met)}")
 
 

@@ -3,16 +3,21 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxfdr import checks
 from jaxfdr.analytic.adversary import Adversary
 from jaxfdr.analytic.evaluation import exact, require_exact_form
-from jaxfdr.analytic.feasible import feasible_set
+from jaxfdr.analytic.feasible import AXES, feasible_set
 from jaxfdr.errors import InputError
 from jaxfdr.metrics import Scoring
 from jaxfdr.models.base import require_model
 from jaxfdr.montecarlo.simulation import Setup, simulate
 from jaxfdr.procedures.base import procedure_list
 from jaxfdr.results import Result
+from jaxfdr.search.bounds import bounded_adversary
+from jaxfdr.search.growth import require_bounded
+from jaxfdr.search.judge import Judge
 from jaxfdr.search.knobs import Knobs
 from jaxfdr.search.problem import Problem
 from jaxfdr.search.tuning import default_over, tune
@@ -90,7 +95,9 @@ def _check_exact(arguments: Arguments) -> Checked:
 
 def _check_feasible(arguments: Arguments) -> Checked:
     checks.tolerance(arguments["tolerance"])
-    adversary = Adversary(arguments["procedure"], arguments["n"], arguments["versus"], arguments["measure"])
+    adversary = Adversary(*(arguments[name] for name in ("procedure", "n", "versus", "measure", "signs")))
+    with jax.enable_x64(True):
+        adversary.require_bounded("The feasible set", *AXES)
     return Checked(adversary.n * (5e7 if adversary.two_rules else 1e6))
 
 
@@ -105,9 +112,13 @@ def _check_search(arguments: Arguments) -> Checked:
         arguments["versus"],
         arguments["noise"],
         arguments.get("engine", "auto"),
+        arguments["signs"],
     )
-    if arguments["over"] == "adaptive":
-        Adversary(arguments["procedure"], arguments["n"], arguments["versus"])
+    with jax.enable_x64(True):
+        if problem.over == "adaptive":
+            bounded_adversary(problem)
+        else:
+            require_bounded(Judge(problem, arguments["seed"]))
     return Checked(7e9 if problem.orderless else 7e6 * max(problem.n, 1000))
 
 
