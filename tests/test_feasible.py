@@ -12,6 +12,7 @@ from jaxfdr.text import parse
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near, hard_threshold_risk, universal_level
 
 GEOMETRIC = jf.AlphaInvesting(jf.Geometric(0.01), 0.5, 0.5)
+ONE_SIDED = jf.AlphaInvesting(jf.Geometric(0.3), 0.5, 0.5, sides=1)
 
 
 @pytest.mark.accuracy
@@ -86,10 +87,107 @@ def test_simulating_the_worst_process_gives_its_risks(n, versus):
     assert worst.plot().axes[0].get_ylabel() == "wealth"
 
 
-def test_the_process_behind_a_boundary_point():
-    result = jf.feasible_set(UNIVERSAL, 30)
-    index = len(result.boundary) * 2 // 3
-    assert_near(jf.simulate(result.process(index), UNIVERSAL, 20_000).get("risk"), result.boundary[index, 1])
+def assert_lands(model, point, tolerance, replicates=100_000):
+    """A simulation of the model, as it prints, gives `point` within 4 standard errors and the tolerance."""
+    simulated = jf.simulate(parse(repr(model)), [model.versus or model.against, model.against], replicates)
+    x = simulated.get("oracle_risk" if model.versus is None else model.measure, 0)
+    for row, truth in zip((x, simulated.get(model.measure, 1)), point, strict=True):
+        assert abs(row.estimate - truth) <= 4 * row.stderr + tolerance * (1 + truth), f"{row} is not {truth}"
+
+
+@pytest.mark.parametrize(
+    ("rule", "n", "options"),
+    [
+        (jf.AlphaInvesting(omega=0.2), 5, {}),
+        pytest.param(jf.AlphaInvesting(jf.Geometric(0.1), 0.5, 0.5), 30, {}, marks=pytest.mark.slow),
+        pytest.param(UNIVERSAL, 10, {"versus": GEOMETRIC, "tolerance": 1e-2}, marks=pytest.mark.slow),
+        pytest.param(
+            ONE_SIDED, 10, {"versus": jf.RIC(sides=1), "measure": "rejections"}, marks=pytest.mark.slow
+        ),
+    ],
+    ids=repr,
+)
+def test_every_boundary_point_is_reached_by_its_process(rule, n, options):
+    result = jf.feasible_set(rule, n, **options)
+    for index, point in enumerate(result.boundary):
+        assert_lands(result.process(index), point, 2 * result.tolerance, 400_000)
+
+
+def test_a_process_counts_the_oracles_rejections_as_the_set_does():
+    """The rule rejects most, while the oracle never does, under means just short of 1."""
+    process = jf.AdaptiveMeans(10, UNIVERSAL, (-100, 1), measure="rejections")
+    assert 0.999 < process.table()[1].max() < 1 and process.reached(1e-3).values[0] == 0
+
+
+def test_where_processes_tie_the_point_of_support_is_a_reachable_one():
+    rule = jf.AlphaInvesting(omega=0.2)
+    found = jf.feasible_set(rule, 5)
+    for direction in found.directions:
+        value, x, y = jf.support(rule, 5, direction).rows
+        point = np.array([x.estimate, y.estimate])
+        assert max(x.high - x.low, y.high - y.low) <= 2e-3 * (1 + point.max())
+        assert abs(direction @ point - value.estimate) <= 1e-3 * abs(direction) @ (1 + point)
+        reaches = (found.directions * found.boundary).sum(1)
+        assert np.all(found.directions @ point - reaches <= 1e-3 * abs(found.directions) @ (1 + point))
+
+
+def test_one_one_sided_test_faces_both_signs():
+    rule = jf.AlphaInvesting(jf.Geometric(0.3), 0.5, 0.5, sides=1)
+    means = np.linspace(-20, 20, 40_001)
+
+    def risk(cutoff):
+        gap = cutoff - means
+        return means**2 * norm.cdf(gap) + norm.sf(gap) + gap * norm.pdf(gap)
+
+    own, rival = risk(norm.isf(0.15)), risk(0.2)
+    for a, b in ((1, -1), (1, -1.1), (-1, 1), (-1.2, 1), (0, -1)):
+        row = jf.support(rule, 1, (a, b), versus=jf.HardThreshold(0.2, sides=1)).get("support")
+        assert row.estimate == pytest.approx(np.max(a * rival + b * own), abs=1e-3)
+    assert jf.support(rule, 1, (0, -1)).get("risk").estimate == pytest.approx(own.min(), abs=1e-3)
+    assert own.min() < own[means >= 0].min() - 0.01
+
+
+def test_a_one_sided_set_of_risks_is_unbounded_and_its_rejections_are_not():
+    for refused in (
+        lambda: jf.feasible_set(ONE_SIDED, 10),
+        lambda: jf.feasible_set(ONE_SIDED, 10, versus=jf.RIC(sides=1)),
+        lambda: jf.support(ONE_SIDED, 10, (-3, 1)),
+        lambda: jf.support(ONE_SIDED, 10, (-0.9, 1), versus=jf.RIC(sides=1)),
+        lambda: jf.AdaptiveMeans(10, ONE_SIDED, (0, 1)),
+        # The rival's level can reach 1, where it keeps the mean that the rule loses.
+        lambda: jf.support(
+            ONE_SIDED, 10, (-3, 1), versus=jf.AlphaInvesting(jf.Geometric(0.9), 2, 1, sides=1)
+        ),
+    ):
+        with pytest.raises(jf.InputError, match=r'unbounded.*signs="positive"'):
+            refused()
+    both, positive = (
+        jf.feasible_set(ONE_SIDED, 10, measure="rejections", signs=signs) for signs in ("both", "positive")
+    )
+    # Means of 0 reject least among the positive ones, and very negative means never reject.
+    nulls = jf.exact(jf.Spikes(10, 0, 0), ONE_SIDED).get("rejections").estimate
+    assert positive.get("min_rejections").estimate == pytest.approx(nulls, abs=1e-3)
+    assert both.get("min_rejections").estimate == pytest.approx(0, abs=1e-6)
+    assert "at least 0" in positive.rows[0].model and "at least 0" not in both.rows[0].model
+
+
+def test_a_one_sided_rival_bounds_the_worst_ratio():
+    rival = jf.HardThreshold(1.5, sides=1)
+    worst, positive = (
+        jf.worst_case(ONE_SIDED, 10, over="adaptive", versus=rival, signs=signs)
+        for signs in ("both", "positive")
+    )
+    assert worst.value > 1.01 * positive.value
+    point = [worst.get(name).estimate for name in ("versus_risk", "risk")]
+    assert_lands(worst.model, point, 1e-3)
+    assert (1 + point[1]) / (1 + point[0]) == pytest.approx(worst.value, rel=2e-3)
+    assert worst.plot().axes[0].get_ylabel() == "wealth"
+
+
+def test_rows_say_when_the_tolerance_is_not_met():
+    rule = jf.AlphaInvesting(omega=0.2)
+    assert set(jf.feasible_set(rule, 5).to_frame().figure_kind) == {"computed"}
+    assert "tolerance not met" in jf.support(rule, 5, (-3, 1), tolerance=1e-9).rows[0].figure_kind
 
 
 class Disc:
@@ -97,14 +195,15 @@ class Disc:
 
     def support(self, normal, allowed):
         def evaluate(size):
-            slide = 0.5 * (size < 4 and np.allclose(normal, 0.5**0.5))
+            slide = 0.2 * size * (size < 4 and np.allclose(normal, 0.5**0.5))
             return Extreme(1, *(normal + slide * np.array([-normal[1], normal[0]])))
 
         return refine(evaluate, range(1, 9), lambda values: np.array(allowed(Extreme(*values))))
 
 
 def test_a_point_that_slides_out_of_the_set_is_found_again():
-    vertices = np.array([each.point for each in distinct(find_tangents(Disc(), 1e-3, lambda _: None))])
+    tangents = find_tangents(Disc(), 1e-3, lambda tangent: (tangent.normal, 8), lambda _: None)
+    vertices = np.array([each.point for each in distinct(tangents)])
     np.testing.assert_allclose(np.hypot(*vertices.T), 1)
     midpoints = (vertices + np.roll(vertices, 1, axis=0)) / 2
     assert np.hypot(*midpoints.T).min() > 1 - 3e-3
@@ -119,3 +218,4 @@ def test_the_command(cli):
     np.testing.assert_array_equal(document["boundary"], jf.feasible_set(UNIVERSAL, 30).boundary)
     code, _, err = cli("feasible-set", "BH", "--n", 30)
     assert code == 2 and "AlphaInvesting" in err
+    assert cli("feasible-set", ONE_SIDED, "--n", 3, "--direction", 0, 1, "--signs", "positive")[0] == 0

@@ -34,6 +34,8 @@ def test_sparse_priors(cli):
     risk, asymptotic = (row["estimate"] for row in document["rows"])
     assert asymptotic == pytest.approx(2 * np.log(1e9)) and risk < asymptotic
     assert document["gap"] < 1e-3 * risk
+    kinds = [row["figure_kind"] for row in document["rows"]]
+    assert kinds == ["computed; lower bound on the minimax risk", "computed; asymptotic formula"]
     assert np.array(document["weights"]) @ (np.array(document["atoms"]) != 0) <= 1e-9 * (1 + 1e-9)
 
 
@@ -45,6 +47,25 @@ def test_minimax_thresholds(kind, risks):
     for count, risk in zip((1, 5, 10), risks, strict=True):
         result = jf.tune(kind(1), 100, within=jf.L0Ball(count), objective="risk")
         assert result.get("risk").estimate / 100 == pytest.approx(risk, abs=1e-4)
+
+
+def test_tuning_faces_negative_means():
+    """Bounded means of either sign, against the closed form of the one-sided risk."""
+    means = np.linspace(-1.5, 1.5, 301)
+
+    def worst(t, means):
+        gap = t - means
+        return np.max(means**2 * stats.norm.cdf(gap) + stats.norm.sf(gap) + gap * stats.norm.pdf(gap))
+
+    rule = jf.HardThreshold(1, sides=1)
+    for signs, allowed in (("both", means), ("positive", means[150:])):
+        tuned = jf.tune(rule, 1, within=jf.Box(1.5), objective="risk", signs=signs)
+        assert tuned.worst.value == pytest.approx(worst(tuned.procedure.t, allowed), rel=1e-4)
+        for kinds in (tuned.to_frame().figure_kind, [row["figure_kind"] for row in tuned.to_dict()["rows"]]):
+            assert "lower bound" in kinds[0] and all("local optimum" in kind for kind in kinds)
+    for unbounded in (rule, jf.AlphaInvesting(sides=1)):
+        with pytest.raises(jf.InputError, match="unbounded"):
+            jf.tune(unbounded, 5)
 
 
 def test_a_free_form_rule_beats_the_best_geometric_one():

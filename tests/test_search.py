@@ -210,3 +210,103 @@ def test_saved_steps_keep_their_names(x64):
 def test_a_search_that_runs_out_of_spikes_says_so():
     with pytest.raises(jf.InputError, match="over priors"):
         jf.worst_case(jf.RIC(), 1e6, objective="risk", starts=1)
+
+
+ONE_SIDED = jf.HardThreshold(2, sides=1)
+
+
+def test_flipping_alternate_signs_of_the_noise_changes_no_worst_case():
+    rule = jf.AlphaInvesting(jf.Geometric(0.3), 0.5, 0.5)
+    rows = [jf.worst_case(rule, 10, noise=jf.AR1(rho), objective="risk").rows[0] for rho in (0.9, -0.9)]
+    # Two searches end on different draws, so they agree only as far as each converges.
+    assert rows[0].estimate == pytest.approx(rows[1].estimate, rel=5e-3) and rows[1].low > 20.2
+    assert rows[0].figure_kind == "simulated; lower bound on the worst case"
+
+
+def test_starts_follow_the_signs_of_any_noise(x64):
+    signs = np.array([1, -1, -1, 1, -1, 1, 1, 1])
+    for noise in (jf.Factor(0.6 * signs), jf.Covariance(0.3 * np.outer(signs, signs) + 0.7 * np.eye(8))):
+        problem = Problem.checked(jf.BH(), 8, "means", None, "risk", None, noise, "auto")
+        np.testing.assert_array_equal(problem.noise_signs, signs)
+
+
+@pytest.mark.parametrize("over", ["means", "prior"])
+def test_a_one_sided_rule_misses_every_negative_mean(over):
+    result = jf.worst_case(jf.BH(0.1, sides=1), 20, over=over, within=jf.Box(8), starts=1)
+    assert result.value == pytest.approx((1 + 20 * 64) / (1 + 20))
+    assert result.to_frame().figure_kind[0] == "computed; lower bound on the worst case"
+
+
+def test_positive_means_on_request(cli):
+    out = cli(
+        "worst-case", ONE_SIDED, "--n", 1, "--objective", "risk", "--signs", "positive", "--format", "json"
+    )[1]
+    row = json.loads(out)["rows"][0]
+    gaps = np.linspace(-8, 2, 10_001)
+    risks = (2 - gaps) ** 2 * stats.norm.cdf(gaps) + stats.norm.sf(gaps) + gaps * stats.norm.pdf(gaps)
+    assert row["estimate"] == pytest.approx(risks.max(), rel=1e-5)
+    assert row["figure_kind"].endswith("over means of at least 0")
+
+
+NULL_RISK = stats.norm.sf(2) + 2 * stats.norm.pdf(2)
+
+
+@pytest.mark.parametrize(
+    ("options", "truth"),
+    [
+        ({"within": jf.Box(1000)}, 20e6),
+        ({"within": jf.LpBall(1, 0.5)}, 10**2 + 19 * NULL_RISK),  # one mean takes the whole ball
+        ({"within": jf.LpBall(2, 5), "over": "prior"}, None),
+        ({"within": jf.LpBall(3, 0.5), "over": "prior", "objective": "inflation"}, None),
+        ({"versus": jf.HardThreshold(1, sides=1), "objective": "inflation"}, None),
+    ],
+    ids=repr,
+)
+def test_the_signed_search_meets_its_upper_bound(options, truth):
+    result = jf.worst_case(ONE_SIDED, 20, **{"objective": "risk"} | options)
+    assert result.value <= result.upper_bound < 1.002 * result.value
+    assert truth is None or result.value == pytest.approx(truth)
+
+
+class Upward(jf.Battery):
+    """Calls itself two-sided, but looks at signs."""
+
+    def reject(self, tests):
+        return tests.z > 2
+
+
+def test_a_battery_that_looks_at_signs_meets_negative_means():
+    assert jf.worst_case(Upward(), 5, within=jf.Box(8), objective="risk", starts=1).value == pytest.approx(
+        320
+    )
+
+
+@pytest.mark.parametrize(
+    ("procedure", "options"),
+    [
+        (jf.BH(0.1, sides=1), {}),
+        (ONE_SIDED, {"within": jf.L0Ball(1)}),
+        (ONE_SIDED, {"within": jf.LpBall(1.9, 0.1), "over": "prior"}),
+        (ONE_SIDED, {"within": jf.WeakLpBall(2, 0.1), "over": "prior"}),
+        (ONE_SIDED, {"versus": jf.HardThreshold(2)}),
+        (jf.AlphaInvesting(sides=1), {"over": "adaptive"}),
+        (Halving(), {"signs": "positive"}),
+        (Upward(), {}),
+        (jf.BirgeMassart(), {}),
+        (jf.WeightedBH(0.1, [1, 1, 0, 1, 1]), {}),
+    ],
+    ids=repr,
+)
+def test_an_unbounded_worst_case_is_refused(procedure, options):
+    with pytest.raises(jf.InputError, match=r"worst case is unbounded.*Give"):
+        jf.worst_case(procedure, 5, **options)
+
+
+def test_a_study_refuses_an_unbounded_search_before_any_work(tmp_path):
+    study = tmp_path / "study.toml"
+    text = 'task = "worst_case"\nprocedures = ["HardThreshold(2, sides=1)"]\n[options]\nn = 5\n'
+    study.write_text(text)
+    with pytest.raises(jf.InputError, match="unbounded"):
+        jf.dry_run(study)
+    study.write_text(text + 'signs = "positive"\n')
+    jf.dry_run(study)

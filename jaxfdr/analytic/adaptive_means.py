@@ -21,7 +21,7 @@ from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.spec import checked, derived, real, whole, with_array_leaves
 
 _SPLITS = (1, 2, 4, 8, 16, 32, 64)
-_MOST_BINS = 1 << 20
+_MOST_BINS = 1 << 18
 _MOST_BIN_STEPS = 1 << 27
 
 

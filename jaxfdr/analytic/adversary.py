@@ -50,7 +50,8 @@ def _certain_rejections(rule: Any, n: int) -> tuple[bool, bool]:
     if isinstance(rule, SingleStepRule):
         certain = bool(rule.level(1.0, n) >= 1)
         return certain, certain
-    reached = np.exp(np.linspace(*reachable(rule, n - 1), 256))
+    least, most = np.exp(reachable(rule, n - 1))
+    reached = np.geomspace(least, most, 256)
     # As long as the level stays at 1, the wealth has one path.
     path = (rule.w0 + (rule.omega - 1) * np.arange(n)).clip(min=gaussian.SMALLEST_LEVEL)
     return bool(np.any(rule.level(reached) >= 1)), bool(np.all(rule.level(path) >= 1))

@@ -21,6 +21,7 @@ from jaxfdr.runtime import computed_once, tuned_jit
 _GROUP = 8  # every table of means has a multiple of this many rows
 _INDEX_BITS = 12
 _PAST_CUTOFF = 6  # beyond this a mean is as good as `FAR`
+_BELOW_ONE = 1 - 2.0**-24  # stays below the oracle's cutoff in a float32 policy too
 _LOWEST_CUTOFF = -8.3  # of a one-sided level short of 1
 
 
@@ -191,7 +192,7 @@ def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_step
     a, b = direction
     # The oracle's kink at 1 parts the means into two tables. Small ones and FAR are taken as they
     # stand. Among the rest, a parabola places the peak between the entries.
-    small = jnp.concatenate([jnp.linspace(0, 1 - 1e-9, _GROUP * (heights // 24) - 2), jnp.array([1, FAR])])
+    small = jnp.concatenate([jnp.linspace(0, _BELOW_ONE, _GROUP * (heights // 24) - 2), jnp.array([1, FAR])])
     large = [jnp.linspace(1, contest.highest_cutoff() + _PAST_CUTOFF, heights)]
     if contest.signed:
         small = jnp.concatenate([0 - small, small])

@@ -17,6 +17,7 @@ from jaxfdr.analytic.refine import Settled, error_note
 from jaxfdr.analytic.tangents import MOST_TANGENTS, Tangent, distinct, find_tangents, outer_polygon
 from jaxfdr.analytic.wealth_grid import WORKING_SIZE
 from jaxfdr.errors import InputError
+from jaxfdr.memo import Memo, current_memo
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.progress import progress_bar
@@ -50,16 +51,24 @@ def _process_on(size: int, adversary: Adversary, direction: Any, **mixture: Any)
 
 
 def process_for(
-    adversary: Adversary, direction: Any, furthest: Settled, tolerance: float
+    adversary: Adversary, direction: Any, target: np.ndarray, coarsest: int, tolerance: float
 ) -> tuple[AdaptiveMeans, Settled]:
-    """A process that goes as far in `direction` as the `Extreme` in `furthest`, and its own (X, Y)."""
-    target = Extreme(*furthest.values).point
-    for size in adversary.sizes[adversary.sizes.index(furthest.size) :]:
+    """A process that goes as far in `direction` as the point `target`, and its own (X, Y)."""
+    for size in adversary.sizes[adversary.sizes.index(coarsest) :]:
         process = _process_on(size, adversary, direction)
         reached = process.reached(tolerance)
         if direction @ (target - reached.values) <= tolerance * np.abs(direction) @ (1 + target) / 2:
             return process, reached
     return process, reached._replace(met=False)
+
+
+def _landing(adversary: Adversary, tolerance: float, memo: Memo, tangent: Tangent) -> tuple[np.ndarray, int]:
+    def compute() -> list[float]:
+        process, reached = process_for(adversary, tangent.normal, tangent.point, tangent.size, tolerance)
+        return [*reached.values, process.grid]
+
+    found = memo.recall(("landing", adversary.procedure, tangent.normal), compute)
+    return found[:2], int(found[2])
 
 
 def _mixture_near(
@@ -179,8 +188,9 @@ def feasible_set(
     with jax.enable_x64(True):
         adversary = Adversary(procedure, n, versus, measure, signs)
         adversary.require_bounded("The feasible set", *AXES)
+        landing = functools.partial(_landing, adversary, tolerance, current_memo())
         with progress_bar("Computing", 10, progress) as report:
-            tangents = find_tangents(adversary, tolerance, report)
+            tangents = find_tangents(adversary, tolerance, landing, report)
             ratio = adversary.largest_ratio(tolerance)
     met = ratio.met and all(each.met for each in tangents) and len(tangents) < MOST_TANGENTS
     listed = distinct(tangents)
@@ -217,9 +227,9 @@ def support(
         settled = adversary.support(normal, lambda found: Extreme(tolerance * max(abs(found.value), floor)))
         point = settled._replace(values=settled.values[1:], errors=settled.errors[1:])
         # Where processes nearly tie, a grid's (X, Y) slides along the tangent, even out of the set.
-        slides = np.any(point.errors > tolerance * (1 + np.abs(point.values)))
+        slides = bool(np.any(point.errors > tolerance * (1 + np.abs(point.values))))
         if slides:
-            _, point = process_for(adversary, normal, settled, tolerance)
+            _, point = process_for(adversary, normal, point.values, point.size, tolerance)
     rows = [_contest_row(adversary, "support", settled.values[0], settled.errors[0], settled.met)]
     for figure in zip(adversary.names, point.values, point.errors, strict=True):
         rows.append(_contest_row(adversary, *figure, point.met).qualified(NEAR_TIE, slides))

@@ -17,8 +17,8 @@ _ROUNDING = 1e-7
 class Tangent(NamedTuple):
     """The furthest point along the normal at `angle`, the error in that reach, and whether it settled.
 
-    `size` is the grid that gave it, and `pinned` says that the point itself settled as well.
-    A tangent that is no `vertex` serves the outer polygon alone.
+    `size` is the grid that gave it, and `slide` is how far the point may be off along the line: 0 once
+    it has settled. A tangent that is no `vertex` serves the outer polygon alone.
     """
 
     angle: float
@@ -26,7 +26,7 @@ class Tangent(NamedTuple):
     error: float
     met: bool
     size: int
-    pinned: bool
+    slide: float
     vertex: bool = True
 
     @property
@@ -66,61 +66,67 @@ def _ends(first: Tangent, second: Tangent) -> tuple[float, ...]:
     return *first.point, *second.point
 
 
-class _Lines(NamedTuple):
-    """The lines of some tangents, each moved out by its error."""
-
-    normals: np.ndarray
-    reaches: np.ndarray
-
-    @staticmethod
-    def of(tangents: list[Tangent]) -> "_Lines":
-        normals = np.array([each.normal for each in tangents])
-        return _Lines(normals, np.array([each.normal @ each.point + each.error for each in tangents]))
-
-    def exclude(self, point: np.ndarray, tolerance: float) -> bool:
-        """Whether `point` lies past one of them by more than the tolerance."""
-        allowed = tolerance * np.abs(self.normals) @ (1 + np.abs(point))
-        return bool(np.any(self.normals @ point - self.reaches > allowed))
+def _doubtful(tangents: list[Tangent], tolerance: float) -> list[int]:
+    """Which vertices may have slid out of the set: the faster a chord leaves their line, the sooner."""
+    doubtful = set()
+    for first, second in _chords(tangents):
+        chord = _normal(_chord_angle(first, second))
+        for end in (first, second):
+            if end.slide * abs(chord @ _normal(end.angle + math.pi / 2)) > tolerance * _scale(
+                chord, end.point
+            ):
+                doubtful.add(tuple(end.point))
+    return [index for index, each in enumerate(tangents) if each.slide and tuple(each.point) in doubtful]
 
 
-def find_tangents(adversary: Adversary, tolerance: float, report: Callable[[float], None]) -> list[Tangent]:
+def find_tangents(
+    adversary: Adversary,
+    tolerance: float,
+    landing: Callable[[Tangent], tuple[np.ndarray, int]],
+    report: Callable[[float], None],
+) -> list[Tangent]:
     """Probes along the normal of each chord, until the set reaches no further than the tolerance past any.
 
     Along an almost straight edge many processes tie. A probe there finds the right line, but its point
     can slide along that line, even out of the set. So a probe that does not pass its chord is a vertex
-    only if its point is pinned.
+    only if its point has settled. A doubtful vertex gives way to its `landing`: the point that an actual
+    process reaches on that line, and the grid of that process.
     """
 
-    def tangent(angle: float, behind: _Lines | None = None) -> Tangent:
+    def tangent(angle: float) -> Tangent:
         normal = _normal(angle)
-
-        def allowed(found: Extreme) -> Extreme:
-            misplaced = behind is not None and behind.exclude(found.point, tolerance)
-            return Extreme(0 if misplaced else tolerance * _scale(normal, found.point))
-
-        settled = adversary.support(normal, allowed)
+        settled = adversary.support(normal, lambda found: Extreme(tolerance * _scale(normal, found.point)))
         point, errors = Extreme(*settled.values).point, Extreme(*settled.errors)
-        pinned = bool(np.all(errors.point <= tolerance * (1 + np.abs(point))))
-        return Tangent(angle, point, errors.value, settled.met, settled.size, pinned)
+        pinned = np.all(errors.point <= tolerance * (1 + np.abs(point)))
+        slide = 0 if pinned else math.hypot(*errors.point)
+        return Tangent(angle, point, errors.value, settled.met, settled.size, slide)
+
+    def landed(old: Tangent) -> Tangent:
+        point, size = landing(old)
+        # The line that encloses the set stays where it was.
+        error = max(old.error + old.normal @ (old.point - point), old.error)
+        return old._replace(point=point, error=error, size=size, slide=0)
 
     # The first goes alone, and compiles for the rest.
     found = [tangent(0.0), *on_every_core(tangent, np.arange(1, 8) * math.tau / 8)]
     closed: set[tuple[float, ...]] = set()
     while len(found) < MOST_TANGENTS:
-        lines = _Lines.of(found)
-        for index, each in enumerate(found):
-            if each.vertex and lines.exclude(each.point, tolerance):
-                finer = tangent(each.angle, behind=lines)
-                found[index] = finer._replace(vertex=finer.met)
         chords = [chord for chord in _chords(found) if _may_bulge(*chord) and _ends(*chord) not in closed]
         if not chords:
-            break
+            doubtful = _doubtful(found, tolerance)
+            if not doubtful:
+                break
+            for index, each in zip(
+                doubtful, on_every_core(landed, [found[k] for k in doubtful]), strict=True
+            ):
+                found[index] = each
+            continue
         probes = on_every_core(tangent, [_chord_angle(*chord) % math.tau for chord in chords])
         for (first, second), probe in zip(chords, probes, strict=True):
             allowed = tolerance * min(_scale(probe.normal, end.point) for end in (first, second))
             bulge = probe.normal @ (probe.point - first.point)
             passes = bulge > max(allowed, probe.error)
-            found.append(probe._replace(vertex=passes or (probe.pinned and bulge > 0)))
+            found.append(probe._replace(vertex=passes or (not probe.slide and bulge > 0)))
             closed.add(_ends(first, second))
             if not passes:
                 closed |= {_ends(first, probe), _ends(probe, second)}

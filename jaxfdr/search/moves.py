@@ -160,7 +160,7 @@ def _other_atoms(
 def _other_positions(
     problem: Problem, current: Candidate, step: float, rng: np.random.Generator
 ) -> Iterator[Candidate]:
-    """Shifts the late spikes, the early ones or a random one; drops that one, or copies it elsewhere."""
+    """Shifts the late spikes, the early ones or a random one; tilts the heights; drops or copies that one."""
     heights, counts, positions = current
     assert positions is not None
     count = len(positions)
@@ -170,6 +170,9 @@ def _other_positions(
     for pull in (lateness, 1 - lateness, chosen / math.sqrt(count)):
         for sign in (1, -1):
             yield current._replace(positions=positions + (sign * distance * pull).round().astype(int))
+    if not problem.noise.exchangeable:  # the best heights can differ by more than the ascent can cover
+        for slope in (2 * step, -2 * step):
+            yield current._replace(heights=heights * np.exp(slope * (lateness - 0.5)))
     yield Candidate(heights[~chosen], counts[~chosen], positions[~chosen])
     elsewhere = rng.integers(problem.n)
     yield Candidate(np.append(heights, heights[chosen]), np.ones(count + 1), np.append(positions, elsewhere))

@@ -149,7 +149,9 @@ def _scope(problem: Problem) -> str:
 def adaptive_worst_case(problem: Problem) -> WorstCase:
     """The exact worst case over all mean processes."""
     adversary, settled, direction = adaptive_value(problem)
-    model, reached = process_for(adversary, np.array(direction), settled, ADAPTIVE_TOLERANCE)
+    model, reached = process_for(
+        adversary, np.array(direction), settled.values[1:], settled.size, ADAPTIVE_TOLERANCE
+    )
     labels = repr(model), repr(problem.procedure)
     worst = bracketed(*labels, problem.objective, settled.values[0], settled.errors[0], settled.met)
     rows = [worst.qualified(f"the worst case{_scope(problem)}")]
