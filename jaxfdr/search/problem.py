@@ -138,7 +138,9 @@ class Problem:
 
         They are read off draws, as that is all that a user's noise offers.
         """
-        draws = whole_batteries(jnp.asarray(key_for(0, 0)), 0, min(4096, (1 << 24) // self.n), self.n)
+        draws = whole_batteries(
+            jnp.asarray(key_for(0, 0)), jnp.asarray(0), min(4096, (1 << 24) // self.n), self.n
+        )
         noise = np.asarray(self.noise.draw(draws, self.noise.init(draws))[0])
         signs = np.ones(self.n)
         recent = np.zeros(draws.lanes)
