@@ -23,7 +23,9 @@ def edge_model(rng, n):
     height, other = rng.choice(HEIGHTS, 2)
     if rng.random() < 0.5:
         count = rng.choice([0, 1, n // 2, n])
-        return jf.Spikes(n, count, height, at="first"), np.tile(height * (np.arange(n) < count), (REPLICATES, 1))
+        return jf.Spikes(n, count, height, at="first"), np.tile(
+            height * (np.arange(n) < count), (REPLICATES, 1)
+        )
     atoms, weights = [0, height, other], [[0, 1, 0], [0.5, 0.25, 0.25], [0.98, 0.01, 0.01]][rng.integers(3)]
     return jf.Prior(n, atoms, weights), rng.choice(atoms, (REPLICATES, n), p=weights)
 
@@ -45,13 +47,20 @@ def assert_engines_match(model, procedure, means, decide, rng, methods):
         "fdr": false / np.maximum(rejected.sum(1), 1),
         "fwer": false > 0,
     }
-    results = [jf.exact(model, procedure), *(jf.simulate(model, procedure, REPLICATES, method=m) for m in methods)]
+    results = [
+        jf.exact(model, procedure),
+        *(jf.simulate(model, procedure, REPLICATES, method=m) for m in methods),
+    ]
     for metric, values in samples.items():
         # Ten events too rare to be seen, of the largest size that one can have.
         unseen = 10 * (max(40, (means**2).max()) if metric == "risk" else 1) / REPLICATES
         for result in results:
             row = result.get(metric)
-            allowed = 4.5 * np.hypot(stats.sem(values), row.stderr) + unseen + 1e-3 * row.estimate * (not row.stderr)
+            allowed = (
+                4.5 * np.hypot(stats.sem(values), row.stderr)
+                + unseen
+                + 1e-3 * row.estimate * (not row.stderr)
+            )
             assert abs(row.estimate - values.mean()) <= allowed, (row, values.mean())
 
 
@@ -76,10 +85,19 @@ def test_batteries(seed):
 def test_streams(seed):
     rng = np.random.default_rng(seed)
     model, means = edge_model(rng, int(rng.choice([1, 12])))
-    psi, w0, omega = rng.choice([1e-9, 0.5, 0.5, 0.99]), rng.choice([1e-9, 0.5, 2, 4, 50]), rng.choice([0, 0.5, 0.9])
+    psi, w0, omega = (
+        rng.choice([1e-9, 0.5, 0.5, 0.99]),
+        rng.choice([1e-9, 0.5, 2, 4, 50]),
+        rng.choice([0, 0.5, 0.9]),
+    )
     procedure = jf.AlphaInvesting(jf.Geometric(psi), w0, omega, sides=rng.choice([1, 1, 2]))
     assert_engines_match(
-        model, procedure, means, lambda p: invest(p, lambda w: np.minimum(psi * w, 1), w0, omega), rng, ["dense"]
+        model,
+        procedure,
+        means,
+        lambda p: invest(p, lambda w: np.minimum(psi * w, 1), w0, omega),
+        rng,
+        ["dense"],
     )
 
 

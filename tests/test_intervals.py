@@ -68,7 +68,9 @@ def test_the_wealth_of_a_stream_that_seldom_rejects():
 def test_stopping_at_a_target_standard_error(tmp_path, monkeypatch, metric, target):
     # Stopping early favours the runs that happened to see few events.
     monkeypatch.setattr("jaxfdr.study.running.write_report", lambda *_: None)
-    text = f'models = "Spikes(20, 10, 30)"\nprocedures = "Bonferroni(0.0012)"\ntarget_stderr.{metric} = {target}'
+    text = (
+        f'models = "Spikes(20, 10, 30)"\nprocedures = "Bonferroni(0.0012)"\ntarget_stderr.{metric} = {target}'
+    )
     rows = []
     for seed in range(RUNS):
         (path := tmp_path / "study.toml").write_text(f"{text}\nseed = {seed}")

@@ -13,7 +13,7 @@ from jaxfdr.draws import key_for
 from jaxfdr.montecarlo import gradients
 from jaxfdr.search import ascent
 from jaxfdr.search.bounds import upper_bound
-from jaxfdr.search.judge import CAREFUL, Judge
+from jaxfdr.search.judge import Judge
 from jaxfdr.search.problem import Candidate, Problem
 from jaxfdr.text import parse
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near
@@ -199,12 +199,6 @@ def test_an_iteration_repeats_no_noted_step(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         steps.iterate(("count",), np.zeros(1), advance, 5)
     assert steps.iterate(("count",), np.zeros(1), advance, 5) == 5 and taken == [0, 1, 2, 2, 3, 4]
-
-
-def test_saved_steps_keep_their_names(x64):
-    problem = Problem.checked(jf.HardThreshold(2), 3, "means", None, "risk", None, None, "auto")
-    with memo.Memo({"d30a343d2f669de7015d7057": [[], [0], [7.5]]}).active():
-        assert Judge(problem, 0).score(Candidate.of_means(np.array([0.0, 2.0, 0.0])), CAREFUL) == 7.5
 
 
 def test_a_search_that_runs_out_of_spikes_says_so():

@@ -267,7 +267,6 @@ def test_saved_steps_of_a_search_do_not_outlive_their_code(project, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="Judge names its saved steps by the procedure's repr alone")
 def test_saved_steps_tell_apart_the_values_of_a_tuned_field_that_repr_hides(project):
     stored = project.run(search("tune", "Hidden()", 'parameters = "scale"')).estimate["inflation"]
     with user_code(project.module) as code:

@@ -148,7 +148,9 @@ class Slab(jf.IIDModel):
 
 def test_a_sound_law_passes_and_gives_the_same_figure_by_both_engines():
     truth = 50 * 2 * stats.norm.sf(2 / 5**0.5)
-    assert jf.exact(Slab(50), jf.HardThreshold(2)).get("rejections").estimate == pytest.approx(truth, rel=1e-5)
+    assert jf.exact(Slab(50), jf.HardThreshold(2)).get("rejections").estimate == pytest.approx(
+        truth, rel=1e-5
+    )
     assert_near(jf.simulate(Slab(50), jf.HardThreshold(2), 10_000).get("rejections"), truth)
 
 
@@ -157,3 +159,35 @@ def test_a_level_that_turns_nan_after_the_first_look_is_refused():
     for engine in (jf.simulate, jf.curves):
         with pytest.raises(jf.InputError, match="Mine's level became NaN"):
             engine(jf.Spikes(6000, 0, 0), late, 10)
+
+
+def test_every_entry_point_checks():
+    falling, negative = BROKEN_PROCEDURES[0][0], investing(lambda self, wealth: -wealth / 2)
+    y = np.arange(10.0)
+    for call in (
+        lambda: jf.exact(SPIKES, falling),
+        lambda: jf.exact(BROKEN_MODELS[0][0], jf.BH()),
+        lambda: jf.apply(falling, [0.01, 0.02]),
+        lambda: jf.worst_case(falling, 10),
+        lambda: jf.tune(negative, 10),
+        lambda: jf.feasible_set(negative, 10),
+        lambda: jf.curves(SPIKES, negative),
+        lambda: jf.LiveStream(negative),
+        lambda: jf.select(y[:, None], y, negative),
+    ):
+        with pytest.raises(jf.InputError, match=r"Mine\.(level|spend|law)"):
+            call()
+
+
+def test_data_meet_no_bad_level_unnoticed():
+    live = jf.LiveStream(stream(level=lambda self, state: 0.01 - state / 50))
+    live.test(0.5)
+    with pytest.raises(jf.InputError, match="test = 2"):
+        live.test(0.5)
+    with pytest.raises(jf.InputError, match="test = 5002"):
+        jf.apply(stream(level=lambda self, state: jnp.sqrt(5000 - state) / 1e4), np.full(6000, 0.5))
+
+
+def test_a_refusal_in_any_replicate_stops_a_simulation():
+    with pytest.raises(jf.InputError, match="In a replicate"):
+        jf.simulate(jf.Spikes(300, 285, 5), jf.LocalFDR(null="empirical"), 10)

@@ -18,6 +18,7 @@ from jaxfdr.memo import current_memo
 from jaxfdr.models.sets import SIGNS
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import SingleStepRule
+from jaxfdr.procedures.vetting import vet_procedure
 from jaxfdr.spec import with_array_leaves
 
 MEASURES = ("risk", "rejections")
@@ -74,11 +75,21 @@ class Adversary:
         self.n = checks.whole("n", n, "[1, 5000]" if self.two_rules else "[1, 1e5]")
         if versus is not None and versus.sides != procedure.sides:
             raise InputError("The two procedures must have the same number of sides.")
-        for each in (procedure, versus):
-            if each is not None and measure == "risk" and not has_known_risk(each):
+        for each in filter(None, (procedure, versus)):
+            vet_procedure(each, self.n)
+            if measure == "risk" and not has_known_risk(each):
                 raise InputError(f"There is no exact form for the estimates of {type(each).__name__}.")
         self._rules = with_array_leaves([procedure, versus] if self.two_rules else [procedure])
         self.ranges = [wealth_range(rule, self.n) for rule in self._rules]
+        if (
+            self.signed
+            and measure == "risk"
+            and any(_certain_rejections(rule, self.n) == (True, False) for rule in self._rules)
+        ):
+            raise InputError(
+                "There is no exact form for negative means where only some tests have level 1; "
+                'give signs="positive".'
+            )
         sizes = (16, *GRID_SIZES) if self.two_rules else GRID_SIZES
         steps = max(self.n, _LEAST_STEPS)
         self.sizes = [size for size in sizes if size ** len(self._rules) * steps <= _MOST_STATE_STEPS]

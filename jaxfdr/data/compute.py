@@ -16,6 +16,7 @@ from jaxfdr.data.sorting import FallingScores, ascending_order
 from jaxfdr.errors import InputError
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests, Thresholding
 from jaxfdr.procedures.decide import rejections, run_stream, score_values
+from jaxfdr.procedures.vetting import require_levels
 from jaxfdr.runtime import constant
 from jaxfdr.spec import with_array_leaves
 
@@ -109,6 +110,7 @@ def concrete_results(procedure: Procedure, values: np.ndarray, is_z: bool, round
         found = _compiled_results(with_array_leaves(procedure.without(missing)), present, is_z, rounding)
     else:
         found = _compiled_results(with_array_leaves(procedure), _padded(present), is_z, rounding)
+        require_levels(procedure, np.asarray(found["levels"])[: len(present)])
     for message, applies in found.pop("refusals", {}).items():
         if applies:
             raise InputError(message)

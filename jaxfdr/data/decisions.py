@@ -13,6 +13,7 @@ from jaxfdr.data.source import Source, read_source
 from jaxfdr.errors import InputError
 from jaxfdr.procedures.adaptive import Storey
 from jaxfdr.procedures.base import Procedure, Stream, require_procedure
+from jaxfdr.procedures.vetting import vet_procedure
 from jaxfdr.results import ShownAsText
 from jaxfdr.runtime import sequential_float64
 
@@ -97,6 +98,7 @@ def apply(
         source = read_source(data, is_z, column)
     if not source.is_z and (checks.is_traced(sigma) or sigma != 1):
         raise InputError("sigma applies to z-scores, not to p-values.")
+    vet_procedure(procedure, max(len(source.values), 1))
     if checks.is_traced((procedure, source.values, sigma)):
         found = traced_results(procedure, source.values, source.is_z, sigma, source.rounding)
         return _decisions(procedure, found, sigma, source=None)

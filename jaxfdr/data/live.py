@@ -11,6 +11,7 @@ from jaxfdr import checks
 from jaxfdr.data.precision import restore_ties, rounding_of
 from jaxfdr.procedures.base import Stream
 from jaxfdr.procedures.decide import step_with_ties
+from jaxfdr.procedures.vetting import require_levels, vet_procedure
 from jaxfdr.runtime import sequential_float64
 from jaxfdr.spec import with_array_leaves
 
@@ -32,6 +33,7 @@ class LiveStream:
 
     def __init__(self, procedure: Stream) -> None:
         self.procedure = checks.instance("The procedure", procedure, Stream, "a stream such as LORD(q=0.05)")
+        vet_procedure(procedure, 1)
         self.tests = self.rejections = 0
         self._leaves = with_array_leaves(procedure)
         with sequential_float64():
@@ -42,6 +44,7 @@ class LiveStream:
         if pvalue is None or (isinstance(pvalue, float | np.floating) and math.isnan(pvalue)):
             return False
         value = checks.real(f"The p-value of test {self.tests + 1}", pvalue, "[0, 1]")
+        require_levels(self.procedure, np.array([self.level]), self.tests + 1)
         rounding = rounding_of(np.asarray(pvalue).dtype)
         value = restore_ties(self.procedure, value, rounding)
         with sequential_float64():

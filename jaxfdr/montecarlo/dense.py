@@ -10,10 +10,10 @@ from jax import Array, lax
 from jaxfdr import gaussian
 from jaxfdr.draws import Draws
 from jaxfdr.models.base import Model
+from jaxfdr.montecarlo.faults import fault
 from jaxfdr.montecarlo.sheet import Sheet
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
 from jaxfdr.procedures.base import LEAST_LEVEL, Stream
-from jaxfdr.montecarlo.faults import fault
 from jaxfdr.runtime import computed_once
 from jaxfdr.spec import is_built_in, is_wholly_built_in
 

@@ -1,6 +1,7 @@
 """The stored tests of a block of batteries, and the passes that procedures make over them."""
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -160,6 +161,8 @@ def judge_whole(procedure: Battery, sheet: Sheet, n: int, scorer: Scorer) -> tup
         return scorer.add(tally, procedure, *each), None
 
     tally, _ = lax.scan(add, scorer.empty(), (tiles, rejected.reshape(-1, rows, lanes)))
-    refusals = jax.vmap(procedure.refusals)(tests).items()
-    faults = [jnp.zeros(lanes, jnp.int32), *(fault(f"In a replicate: {why}", where) for why, where in refusals)]
-    return jnp.stack(scorer.outcome(tally)), jnp.stack(faults).max(0)
+    refusals = jax.vmap(lambda each: OrderedDict(procedure.refusals(each)))(tests).items()
+    faults = jnp.zeros(lanes, jnp.int32)
+    for why, applies in refusals:
+        faults = jnp.where(faults > 0, faults, fault(f"In a replicate: {why}", applies))
+    return jnp.stack(scorer.outcome(tally)), faults

@@ -124,7 +124,11 @@ def _summarise(job: Job, key: Array, first: Array, size: Array, times: Array) ->
         run = ModelRun.start(job.model, draws)
         _, end = lax.fori_loop(0, layout.test_tiles(job.model.n), add_tile, (run, start))
         moments = summary.moments.merged(Moments.of(end.readings[:-1], counted))
-        return Summary(moments, None, jnp.maximum(summary.fault, unresolved_fault(stream, end.unresolved & counted).max()))
+        return Summary(
+            moments,
+            None,
+            jnp.maximum(summary.fault, unresolved_fault(stream, end.unresolved & counted).max()),
+        )
 
     empty = Summary(Moments.empty(len(times), len(_Reading._fields)), None, jnp.int32(0))
     return fold_blocks(add_block, empty, layout, key, first, size)

@@ -64,7 +64,8 @@ class StepDownRule(CutoffRule):
         return self.cutoff(scores, until_still(climb, jnp.zeros_like(scores.most)))
 
     def adjusted(self, ascending: Any, n: Any) -> Any:
-        return ascending.__array_namespace__().maximum.accumulate(self._adjusted_alone(ascending, n))
+        alone = self._adjusted_alone(ascending, n)
+        return np.maximum.accumulate(alone) if isinstance(alone, np.ndarray) else lax.cummax(alone)
 
 
 def least_from_here_on(values: Any) -> Any:

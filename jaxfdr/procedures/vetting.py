@@ -25,7 +25,10 @@ def vet_procedure(procedure: Procedure, n: int) -> None:
     """Refuses a procedure that would give a wrong figure, or a traceback, on n tests."""
     if not is_wholly_built_in(procedure):
         _vet(procedure, n)
-    elif isinstance(rate := getattr(procedure, "q", getattr(procedure, "alpha", 1)), float) and rate < 1e-300 * n:
+    elif (
+        isinstance(rate := getattr(procedure, "q", getattr(procedure, "alpha", 1)), float)
+        and rate < 1e-300 * n
+    ):
         raise InputError(f"Among {n:,} tests, the levels of {procedure} are too small for a float64.")
 
 
@@ -142,5 +145,10 @@ def _vet_stream(stream: Stream, n: int) -> None:
     traced_shapes(stream, "update", lambda own, *step: own.update(*step), stream, state, level, np.float64(1))
     with blaming(f"{name}.update, which must return a state of the shapes and types of init's,"):
         levels = np.asarray(_probe(stream)[0])[:n]
-    tests = np.arange(1, len(levels) + 1)
-    _require((levels >= LEAST_LEVEL).all(1), stream, "level", "test", tests, "be a number of at least 0")
+    require_levels(stream, levels.min(1))
+
+
+def require_levels(stream: Any, levels: np.ndarray, first: int = 1) -> None:
+    """Refuses a NaN or negative level among those of the tests from number `first` on."""
+    tests = range(first, first + len(levels))
+    _require(levels >= LEAST_LEVEL, stream, "level", "test", tests, "be a number of at least 0")

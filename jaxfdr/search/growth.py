@@ -69,6 +69,6 @@ def require_bounded(judge: Judge) -> None:
         ball = f"an LpBall with p of at least {power:g}" if problem.is_prior else "an LpBall"
         signs = ', or signs="positive" for means of at least 0' if falls else ""
         raise InputError(
-            f"The worst case is unbounded: the risk of {judge.label} grows without end as {moving}, "
+            f"The worst case is unbounded: the risk of {problem.procedure} grows without end as {moving}, "
             f"since {cause}. Give within= a Box or {ball}{signs}."
         )

@@ -56,7 +56,8 @@ class Judge:
         self.key = key_for(self._draw_seed, 0)
         self.procedures = with_array_leaves(problem.procedures)
         self.memo = current_memo()
-        self.label = repr(problem.procedure)
+        # With the numbers, as a user's procedure need not print them all.
+        self.label = repr([np.asarray(leaf).tolist() for leaf in jax.tree.leaves(problem.procedure)])
 
     @functools.cached_property
     def _standing_recipes(self) -> list[Recipe | None]:

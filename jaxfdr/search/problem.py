@@ -16,11 +16,13 @@ from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.noise import Independent, Noise, StudentT
 from jaxfdr.models.priors import Prior
 from jaxfdr.models.sets import SIGNS, Constraint
+from jaxfdr.models.vetting import vet_model
 from jaxfdr.montecarlo.gradients import whole_batteries
 from jaxfdr.procedures.adaptive import WeightedBH
 from jaxfdr.procedures.base import Battery, Procedure, Thresholding, require_procedure
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
+from jaxfdr.procedures.vetting import vet_procedure
 
 #: The non-zero atoms of a prior.
 ATOMS = 3
@@ -97,6 +99,9 @@ class Problem:
             engine=checks.choice("engine", engine, ("auto", "simulation")),
             signs=checks.choice("signs", signs, SIGNS),
         )
+        vet_model(Spikes(problem.n, 0, 0, noise=problem.noise))
+        for each in problem.procedures:
+            vet_procedure(each, problem.n)
         if versus is not None and objective == "risk":
             raise InputError(
                 "versus takes the oracle's place in the inflation, so it cannot go with objective risk."

@@ -16,7 +16,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        'StreamingRegressor needs scikit-learn 1.6 or later: pip install "jaxfdr[sklearn]".'
+        "StreamingRegressor needs scikit-learn 1.6 or later: pip install scikit-learn."
     ) from error
 
 

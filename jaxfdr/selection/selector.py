@@ -13,6 +13,7 @@ from jaxfdr.errors import InputError, brief
 from jaxfdr.procedures.base import Stream
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.partial_tests import partial_pvalue, until_rejection
+from jaxfdr.procedures.vetting import require_levels, vet_procedure
 from jaxfdr.runtime import sequential_float64
 from jaxfdr.selection.fit import GrowingFit, row_squares
 from jaxfdr.selection.tables import (
@@ -74,6 +75,7 @@ class Selector:
         seed: int = 0,
     ) -> None:
         self.procedure = checks.instance("The procedure", procedure, Stream, "a stream such as LORD(q=0.05)")
+        vet_procedure(procedure, 1)
         self._y = as_column(y, "y").copy()
         self._index = shared_index(None, y, "y")
         self._table_names: Sequence[Hashable] | None = None
@@ -125,6 +127,8 @@ class Selector:
                 pvalues = self._pvalues(columns, squares)
                 tested = _test_block(self._leaves, self._state, pvalues, len(names))
                 self._state, done, found, log = jax.device_get(tested)
+                made = np.where(np.isnan(pvalues[:done]), 0, log[:done, 0])
+                require_levels(self.procedure, made, self.offered + 1)
                 self.offered += int(done)
                 if self._path is not None:
                     self._path.append(_Steps(names[:done], np.column_stack([pvalues[:done], log[:done]])))
