@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jaxfdr as jf
 from experiments.common import SIZES, Gallery
-from jaxfdr.runtime import keep_compiled_code
+from jaxfdr.numerics.runtime import keep_compiled_code
 
 HERE = Path(__file__).parent
 SOURCES = {

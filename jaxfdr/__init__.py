@@ -16,10 +16,11 @@ def __getattr__(name: str) -> Any:
 
     if name == "StreamingRegressor":  # not in __all__, as it needs scikit-learn
         return import_module("jaxfdr.selection.estimator").StreamingRegressor
-    if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
-        api = import_module("jaxfdr.api")
-        if name == "__all__" or name in api.__all__:
-            return globals().setdefault(name, getattr(api, name))
+    if name in ("__all__", "plots") or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
+        public = {key: value for key, value in vars(import_module("jaxfdr.api")).items() if key[0] != "_"}
+        globals().update(public, __all__=sorted(public))
+        if name in globals():
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,21 +1,26 @@
-"""The public names. The command line reads text against these and no others."""
+"""The public names."""
 
+# ruff: noqa: F401
+
+from jaxfdr import plots
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans
-from jaxfdr.analytic.evaluation import exact
-from jaxfdr.analytic.feasible import FeasibleSet, feasible_set, support
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import Metric, Outcome
+from jaxfdr.core.results import Result, Row
 from jaxfdr.data.decisions import Decisions, apply, pi0, qvalues
 from jaxfdr.data.live import LiveStream
-from jaxfdr.draws import Draws
-from jaxfdr.errors import InputError
+from jaxfdr.evaluation.curves import Curves, curves
+from jaxfdr.evaluation.exact import exact
+from jaxfdr.evaluation.simulation import Simulation, simulate
 from jaxfdr.models.base import Model
+from jaxfdr.models.evidence import Evidence, EvidenceModel, NullLaw
 from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.markov import MarkovMeans
 from jaxfdr.models.noise import AR1, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
 from jaxfdr.models.priors import IIDModel, NormalSlab, Prior, TwoPoint
 from jaxfdr.models.regression import Regression
 from jaxfdr.models.sets import Box, L0Ball, LpBall, WeakLpBall
-from jaxfdr.montecarlo.simulation import Simulation, simulate
-from jaxfdr.montecarlo.time_curves import Curves, curves
+from jaxfdr.numerics.draws import Draws
 from jaxfdr.procedures.adaptive import Storey, WeightedBH
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests
 from jaxfdr.procedures.batteries import (
@@ -50,104 +55,13 @@ from jaxfdr.procedures.penalized import (
     TibshiraniKnight,
 )
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
-from jaxfdr.results import Result, Row
 from jaxfdr.search.favorable import LeastFavorable, least_favorable
+from jaxfdr.search.feasible import FeasibleSet, feasible_set, support
+from jaxfdr.search.space import Space
 from jaxfdr.search.tuning import Tuning, tune
-from jaxfdr.search.worst import WorstCase, worst_case
+from jaxfdr.search.worst import WorstCase, maximize, worst_case
 from jaxfdr.selection.candidates import interactions, select
 from jaxfdr.selection.selector import Selector
 from jaxfdr.study.cluster import Cluster
 from jaxfdr.study.results import StudyResults, load
 from jaxfdr.study.running import dry_run, run
-
-__all__ = [
-    "ADDIS",
-    "AIC",
-    "AR1",
-    "BH",
-    "BIC",
-    "BY",
-    "LOND",
-    "LORD",
-    "RIC",
-    "SAFFRON",
-    "AdaptiveMeans",
-    "AlphaInvesting",
-    "AlphaInvesting2008",
-    "Battery",
-    "BirgeMassart",
-    "Bonferroni",
-    "Box",
-    "Cluster",
-    "Covariance",
-    "Curves",
-    "Decisions",
-    "Draws",
-    "Equicorrelated",
-    "Factor",
-    "FeasibleSet",
-    "FosterStine",
-    "FreeForm",
-    "Geometric",
-    "HardThreshold",
-    "Hochberg",
-    "Holm",
-    "IIDModel",
-    "Independent",
-    "InputError",
-    "L0Ball",
-    "LeastFavorable",
-    "LiveStream",
-    "LocalFDR",
-    "LpBall",
-    "MarkovMeans",
-    "Means",
-    "Model",
-    "Noise",
-    "NormalSlab",
-    "PenalizedFDR",
-    "PenalizedRule",
-    "Prior",
-    "Procedure",
-    "Regression",
-    "Result",
-    "Row",
-    "Selector",
-    "Simulation",
-    "SingleStepRule",
-    "SoftThreshold",
-    "SpendingRule",
-    "Spikes",
-    "StepDown",
-    "StepDownRule",
-    "StepUpRule",
-    "Storey",
-    "Stream",
-    "StudentT",
-    "StudyResults",
-    "Tests",
-    "TibshiraniKnight",
-    "Tuning",
-    "TwoPoint",
-    "Uncorrected",
-    "Universal",
-    "WeakLpBall",
-    "WeightedBH",
-    "WorstCase",
-    "apply",
-    "curves",
-    "dry_run",
-    "exact",
-    "feasible_set",
-    "interactions",
-    "least_favorable",
-    "load",
-    "pi0",
-    "qvalues",
-    "run",
-    "select",
-    "simulate",
-    "support",
-    "tune",
-    "worst_case",
-]

@@ -5,9 +5,10 @@ import tempfile
 import jax
 import pytest
 
-from jaxfdr.runtime import keep_compiled_code
+from jaxfdr.numerics.runtime import keep_compiled_code
 
 os.environ["MPLBACKEND"] = "Agg"
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 def pytest_configure(config):
@@ -54,7 +55,7 @@ def cli(monkeypatch, capsys):
     """Runs the command line in this process: returns (exit code, stdout, stderr)."""
     from jaxfdr.cli import main
 
-    monkeypatch.setattr("jaxfdr.runtime.keep_compiled_code", lambda: None)
+    monkeypatch.setattr("jaxfdr.numerics.runtime.keep_compiled_code", lambda: None)
 
     def run(*arguments):
         monkeypatch.setattr("sys.argv", ["jaxfdr", *map(str, arguments)])

@@ -4,7 +4,6 @@ import pickle
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -278,14 +277,3 @@ def test_other_columns_stay_text(cli, tmp_path):
     (path := tmp_path / "data.csv").write_text("id,stat\n007,-4\n=SUM(A1),0.5\n")
     lines = cli("apply", path, "BH", "--column", "STAT", "--z", "--format", "csv")[1].splitlines()
     assert [line.split(",")[:2] for line in lines] == [["id", "stat"], ["007", "-4"], ["'=SUM(A1)", "0.5"]]
-
-
-def test_a_live_stream_saved_by_the_first_release_goes_on():
-    # It was LiveStream(LORD(0.1)), after the first two of these p-values.
-    pvalues = [1e-5, 0.3, 0.001, 0.2]
-    stream = pickle.loads(Path(__file__).with_name("live_stream_0.1.0.pickle").read_bytes())
-    levels = []
-    for pvalue in pvalues[2:]:
-        levels.append(stream.level)
-        stream.test(pvalue)
-    np.testing.assert_allclose(levels, jf.apply(jf.LORD(0.1), pvalues).levels[2:], rtol=1e-9)

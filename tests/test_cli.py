@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import jaxfdr as jf
-from jaxfdr.text import parse
+from jaxfdr.core.text import parse
 
 SPIKES = "Spikes(n=1000, count=50, height=3.0)"
 

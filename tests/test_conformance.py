@@ -9,8 +9,8 @@ from scipy import stats
 
 import jaxfdr as jf
 from jaxfdr import api
+from jaxfdr.core.text import constructors_in, parse
 from jaxfdr.procedures.selectors import CutoffRule
-from jaxfdr.text import constructors_in, parse
 from tests.helpers import assert_mean_near
 
 N = 60
@@ -54,7 +54,7 @@ def simulated():
 
 def test_every_public_procedure_is_listed():
     public = {name for name, kind in constructors_in(api).items() if issubclass(kind, jf.Procedure)}
-    assert public - {"Procedure"} == {type(parse(text)).__name__ for text in PROCEDURES}
+    assert public == {type(parse(text)).__name__ for text in PROCEDURES}
 
 
 @each_procedure

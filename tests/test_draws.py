@@ -5,9 +5,9 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
-from jaxfdr import draws as module
-from jaxfdr import elementary, gaussian
-from jaxfdr.draws import Draws, key_for, threefry
+from jaxfdr.numerics import draws as module
+from jaxfdr.numerics import elementary, gaussian
+from jaxfdr.numerics.draws import Draws, key_for, threefry
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.accuracy]
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxfdr as jf
-from jaxfdr.text import parse
+from jaxfdr.core.text import parse
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near, figures_of, hard_threshold_risk, universal_level
 
 
@@ -148,7 +148,7 @@ def test_gradients_match_finite_differences(build):
         ("Spikes(10, 1, 3, noise=AR1(0.5))", "BH"),
         ("Spikes(10, 1, 3)", "AlphaInvesting"),
         ("Spikes(10, 1, 3)", "LORD"),
-        ("Means([1, 2])", "BH"),
+        ("Means([1, 2, 0])", "BH"),
         ("TwoPoint(1e9, 0.1, 4)", "BH"),
     ],
 )

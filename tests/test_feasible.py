@@ -7,8 +7,8 @@ from scipy.stats import norm
 import jaxfdr as jf
 from jaxfdr.analytic.adversary import Extreme
 from jaxfdr.analytic.refine import refine
-from jaxfdr.analytic.tangents import distinct, find_tangents
-from jaxfdr.text import parse
+from jaxfdr.core.text import parse
+from jaxfdr.search.tangents import distinct, find_tangents
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near, hard_threshold_risk, universal_level
 
 GEOMETRIC = jf.AlphaInvesting(jf.Geometric(0.01), 0.5, 0.5)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from jaxfdr.montecarlo.layout import Demand, choose_layout, regression_layout
+from jaxfdr.montecarlo.layout import Demand, choose_layout, interactive_layout
 
 SCRIPTS = Path(__file__).parent.parent / "scripts"
 
@@ -21,7 +21,7 @@ def test_a_device_that_reports_no_memory_limit_is_taken_for_a_small_card(stats):
     )
     job = 1000, Demand(1000, 0, 1000), 10**6
     assert choose_layout(*job, silent) == choose_layout(*job, small)
-    assert regression_layout(10**4, silent) == regression_layout(10**4, small)
+    assert interactive_layout(10**4, silent) == interactive_layout(10**4, small)
 
 
 @pytest.mark.parametrize("cores", [1, 16, 96])

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import jaxfdr as jf
-from jaxfdr.text import parse
+from jaxfdr.core.text import parse
 
 
 @pytest.mark.parametrize(

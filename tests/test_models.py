@@ -7,8 +7,8 @@ import pytest
 from scipy import optimize, stats
 
 import jaxfdr as jf
-from jaxfdr.draws import Draws, key_for
 from jaxfdr.montecarlo.dense import ModelRun
+from jaxfdr.numerics.draws import Draws, key_for
 from tests.helpers import UNIVERSAL, assert_mean_near, assert_near, hard_threshold_risk, invest
 
 N, LANES = 40, 40_000
@@ -24,7 +24,7 @@ def sample(model):
         state, tiles = ModelRun.start(model, draws), []
         for start in (0, 16, 32):
             tile, state = state.next_tile(model, draws.at(start, 16), N)
-            tiles.append(jnp.stack(jnp.broadcast_arrays(*tile)))
+            tiles.append(jnp.stack(jnp.broadcast_arrays(tile.effects, tile.errors)))
         return jnp.concatenate(tiles, 1)[:, :N]
 
     with jax.enable_x64(True):

@@ -9,8 +9,8 @@ from scipy import interpolate, optimize, stats
 from statsmodels.stats.multitest import multipletests
 
 import jaxfdr as jf
+from jaxfdr.core.text import parse
 from jaxfdr.procedures import online
-from jaxfdr.text import parse
 from tests.helpers import REFERENCE, assert_near, invest, universal_level
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import jaxfdr as jf
-from jaxfdr.text import parse
+from jaxfdr.core.text import parse
 from tests.helpers import REFERENCE, assert_near, figures_of, hard_threshold_risk
 
 pytestmark = pytest.mark.accuracy

@@ -8,14 +8,14 @@ import pytest
 from scipy import stats
 
 import jaxfdr as jf
-from jaxfdr import memo
-from jaxfdr.draws import key_for
+from jaxfdr.core import memo
+from jaxfdr.core.text import parse
 from jaxfdr.montecarlo import gradients
+from jaxfdr.numerics.draws import key_for
 from jaxfdr.search import ascent
 from jaxfdr.search.bounds import upper_bound
-from jaxfdr.search.judge import Judge
+from jaxfdr.search.mean_space import objective_of
 from jaxfdr.search.problem import Candidate, Problem
-from jaxfdr.text import parse
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near
 
 
@@ -177,7 +177,7 @@ def test_an_interrupted_ascent_resumes_at_its_last_step(x64, monkeypatch):
         monkeypatch.setattr(memo, "STRETCH_SECONDS", seconds)
         steps = memo.Memo(entries, lambda: saves.append(json.dumps(steps.entries)))
         with steps.active():
-            return ascent.ascend(Judge(problem, 0), starts, optimizer)[0].heights
+            return ascent.ascend(objective_of(problem, 0), problem, starts, optimizer)[0].heights
 
     whole = ascend(None, seconds=0)
     assert 1 < whole[0] < whole[1] < 3 and len(saves) == ascent.STEPS + 1

@@ -203,9 +203,9 @@ def test_a_correlated_design_matches_the_selector_in_a_loop():
 
 
 def test_the_gpu_form_of_a_regression_gives_the_same_figures(monkeypatch):
-    model, layout = jf.Regression(jf.Spikes(10, 2, 5), 15), plan.regression_layout
+    model, layout = jf.Regression(jf.Spikes(10, 2, 5), 15), plan.interactive_layout
     usual = jf.simulate(model, UNIVERSAL, 200)
     monkeypatch.setattr(
-        plan, "regression_layout", lambda *size: layout(*size)._replace(lanes=64, on_accelerator=True)
+        plan, "interactive_layout", lambda *size: layout(*size)._replace(lanes=64, on_accelerator=True)
     )
     pd.testing.assert_frame_equal(jf.simulate(model, UNIVERSAL, 200).to_frame(), usual.to_frame(), rtol=1e-5)

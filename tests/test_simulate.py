@@ -8,11 +8,12 @@ import pytest
 from scipy import stats
 
 import jaxfdr as jf
-from jaxfdr.draws import key_for
-from jaxfdr.metrics import Scoring
-from jaxfdr.montecarlo import counts, layout, plan, runner, simulation
+from jaxfdr import planner
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.montecarlo import counts, layout, plan, runner
 from jaxfdr.montecarlo.kernel import summarise_chunk
 from jaxfdr.montecarlo.tail_bound import plan_tail
+from jaxfdr.numerics.draws import key_for
 from tests.helpers import REFERENCE, UNIVERSAL, assert_mean_near, assert_near, invest, universal_level
 
 SPIKES = jf.Spikes(1000, 50, 3.0)
@@ -58,7 +59,7 @@ def test_they_agree_for_storey(seed):
 
 def test_storey_takes_the_dense_path_where_one_count_cannot_serve():
     def path(model, *procedures):
-        return plan.make_plan(model, procedures, Scoring(), "auto", 100, jax.devices("cpu")[0]).method
+        return planner.plan_simulation(model, procedures, Scoring(), 100).method
 
     assert path(SPIKES, jf.Storey(0.1), jf.Storey(0.2, safe=False), jf.BH()) == "tail"
     assert path(jf.TwoPoint(1000, 0.1, 3), jf.Storey()) == "dense"
@@ -122,7 +123,7 @@ def test_a_prior_with_many_atoms():
 
 @pytest.mark.parametrize(("index", "replicates"), [(0, 300), (2, 300), (5, 50)])
 def test_intervals_cover(index, replicates):
-    from jaxfdr.text import parse
+    from jaxfdr.core.text import parse
 
     case, runs = REFERENCE["battery_exact"][index], 600
     results = [
@@ -226,8 +227,9 @@ def loops_of_unknown_length(jaxpr):
         (jf.Means(np.ones(10**5)), [jf.BH()], 1),
     ],
 )
-def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, model, procedures, selections):
-    job = plan.make_plan(model, procedures, Scoring(), "auto", 10**7, Card()).job
+def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, monkeypatch, model, procedures, selections):
+    monkeypatch.setattr(planner, "current_device", Card)
+    job = planner.plan_simulation(model, procedures, Scoring(), 10**7).job
     assert job.layout.on_accelerator
     traced = jax.jit(summarise_chunk).trace(job, key_for(0, 0), np.int64(0), np.int64(1))
     assert loops_of_unknown_length(traced.jaxpr.jaxpr) == selections
@@ -244,13 +246,14 @@ def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, model, procedures
 )
 def test_the_shapes_for_a_gpu_change_no_figure(monkeypatch, model, procedures):
     usual = jf.simulate(model, procedures, 700)
-    monkeypatch.setattr(simulation, "current_device", lambda: Card(memory=1 << 23))
+    monkeypatch.setattr(planner, "current_device", lambda: Card(memory=1 << 23))
     monkeypatch.setattr(layout, "_UNROLLED_STEPS", 1)  # compiles sooner
     assert_same_figures(jf.simulate(model, procedures, 700), usual)
 
 
-def test_a_halved_gpu_layout_still_runs_the_whole_chunk(x64):
-    planned = plan.make_plan(SPIKES, [jf.RIC()], Scoring(), "auto", 256, Card())
+def test_a_halved_gpu_layout_still_runs_the_whole_chunk(x64, monkeypatch):
+    monkeypatch.setattr(planner, "current_device", Card)
+    planned = planner.plan_simulation(SPIKES, [jf.RIC()], Scoring(), 256)
     job = dataclasses.replace(planned.job, layout=planned.job.layout.halved()._replace(unroll=1))
     summary = jax.jit(summarise_chunk)(job, key_for(0, 0), 0, planned.chunk_size)
     assert summary.moments.size == planned.chunk_size

@@ -15,10 +15,10 @@ import pandas as pd
 import pytest
 
 import jaxfdr as jf
-from jaxfdr import runtime
+from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.montecarlo import runner
-from jaxfdr.montecarlo.simulation import Setup
-from jaxfdr.search import judge
+from jaxfdr.numerics import runtime
+from jaxfdr.search import objective
 from jaxfdr.study import cells, expansion, running
 from jaxfdr.study.store import Store
 
@@ -152,7 +152,7 @@ def test_other_tasks(run, tmp_path, text):
 
 def test_a_search_resumes_where_it_stopped(run, monkeypatch):
     text = 'task = "worst-case"\nprocedures = "HardThreshold(2)"\n[options]\nn = 20\nstarts = 1'
-    calls, compute, limit = [], judge.Judge._compute, np.inf
+    calls, compute, limit = [], objective.Objective.expected, np.inf
 
     def counted(*arguments):
         calls.append(1)
@@ -160,7 +160,7 @@ def test_a_search_resumes_where_it_stopped(run, monkeypatch):
             raise KeyboardInterrupt
         return compute(*arguments)
 
-    monkeypatch.setattr(judge.Judge, "_compute", counted)
+    monkeypatch.setattr(objective.Objective, "expected", counted)
     whole, needed = run(text, "whole"), len(calls)
     monkeypatch.setattr(cells, "SAVE_SECONDS", 0)
     limit = needed + 60

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import jaxfdr as jf
-from jaxfdr.montecarlo.simulation import Setup
+from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.study import cells, running
 from jaxfdr.study.reading import read_study
 from jaxfdr.study.store import Store

@@ -1,6 +1,6 @@
 """The process behind a boundary point of a feasible set, as a model for `simulate`."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr import checks, gaussian
 from jaxfdr.analytic.adversary import Adversary
-from jaxfdr.analytic.bellman import Contest
-from jaxfdr.analytic.refine import Settled, refine
+from jaxfdr.analytic.bellman import BellmanProblem
+from jaxfdr.analytic.refine import Refined, refine
 from jaxfdr.analytic.wealth_grid import WealthGrid
-from jaxfdr.draws import Draws
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import Model
-from jaxfdr.models.noise import Independent
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import checked, derived, real, whole, with_array_leaves
+from jaxfdr.models.evidence import Evidence, EvidenceModel
+from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.draws import NOISE_PART, Draws
 from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.spec import checked, derived, real, whole, with_array_leaves
 
 _SPLITS = (1, 2, 4, 8, 16, 32, 64)
 _MOST_BINS = 1 << 18
@@ -40,7 +40,9 @@ def _borders(nodes: np.ndarray, splits: int = 1) -> np.ndarray:
 
 
 @jax.jit
-def _follow(contest: Contest, rules: list[AlphaInvesting], borders: list[Array], policy: Array) -> Array:
+def _follow(
+    problem: BellmanProblem, rules: list[AlphaInvesting], borders: list[Array], policy: Array
+) -> Array:
     """(X, Y) under a policy, by carrying the law of the wealths forward.
 
     Paths that share a bin merge at their mean wealth. Interpolating between nodes would not do, as
@@ -61,8 +63,8 @@ def _follow(contest: Contest, rules: list[AlphaInvesting], borders: list[Array],
         levels = [rule.level(wealth) for rule, wealth in zip(rules, wealths, strict=True)]
         for axis, size in enumerate(shape, 2 - len(shape)):
             means = means.repeat(size // means.shape[axis], axis)
-        cutoffs = [gaussian.finite_cutoff(level, contest.rule.sides) for level in levels]
-        test = contest.terms(means.ravel().astype(float), cutoffs)
+        cutoffs = [gaussian.finite_cutoff(level, problem.rule.sides) for level in levels]
+        test = problem.terms(means.ravel().astype(float), cutoffs)
         # A p-value stands for each outcome: all reject, the higher level alone, or none.
         pvalues = [jnp.zeros(bins), jnp.full(bins, 2.0)]
         powers = [test.power]
@@ -79,7 +81,7 @@ def _follow(contest: Contest, rules: list[AlphaInvesting], borders: list[Array],
     return lax.scan(step, binned(jnp.ones(1), [rule.init()[None] for rule in rules]), policy)[1].sum(0)
 
 
-class AdaptiveMeans(Model):
+class AdaptiveMeans(EvidenceModel):
     """Watches the wealth of `against`, and picks each mean to maximise a X + b Y for `direction` = (a, b).
 
     Y is that rule's risk, and X is that of `versus` or the oracle. `grid` is the number of wealths.
@@ -99,10 +101,11 @@ class AdaptiveMeans(Model):
     _wealths: Any = derived()
     _borders: Any = derived()
 
+    has_loss: ClassVar[bool] = True
+    is_additive: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.sigma != 1 or type(self.noise) is not Independent:
-            raise InputError("AdaptiveMeans is worked out for independent noise with sigma = 1.")
         if self.share and self.mixed_with is None:
             raise InputError("AdaptiveMeans's share needs a second direction, mixed_with.")
         directions = [each for each in (self.direction, self.mixed_with) if each is not None]
@@ -111,15 +114,15 @@ class AdaptiveMeans(Model):
             adversary.require_bounded("The feasible set in that direction", *directions)
             size = checks.choice("grid", self.grid, adversary.sizes)
             self._means = np.stack([adversary.policy(each, size) for each in directions])
-            contest = adversary.contest(size)
-        grids = [side for side in (contest.rival, contest.rule) if isinstance(side, WealthGrid)]
+            problem = adversary.problem(size)
+        grids = [side for side in (problem.rival, problem.rule) if isinstance(side, WealthGrid)]
         self._wealths = [np.asarray(grid.wealth) for grid in grids]
         self._borders = [_borders(nodes) for nodes in self._wealths]
 
     def _adversary(self) -> Adversary:
         return Adversary(self.against, self.n, self.versus, self.measure, self.signs)
 
-    def reached(self, tolerance: float) -> Settled:
+    def reached(self, tolerance: float) -> Refined:
         """The (X, Y) that a simulation of this process averages, to a `tolerance` relative to 1 + each."""
         rules = with_array_leaves(self.watched)
         most = min(_MOST_BINS, _MOST_BIN_STEPS // self.n)
@@ -127,11 +130,11 @@ class AdaptiveMeans(Model):
 
         def evaluate(splits: int) -> np.ndarray:
             borders = [_borders(nodes, splits) for nodes in self._wealths]
-            points = [np.asarray(_follow(contest, rules, borders, policy)) for policy in self._means]
+            points = [np.asarray(_follow(problem, rules, borders, policy)) for policy in self._means]
             return points[0] + self.share * (points[-1] - points[0])
 
         with jax.enable_x64(True):
-            contest = self._adversary().contest(self.grid)
+            problem = self._adversary().problem(self.grid)
             return refine(evaluate, splits if len(splits) > 2 else (1, 2, 3), lambda at: tolerance * (1 + at))
 
     @property
@@ -151,14 +154,12 @@ class AdaptiveMeans(Model):
         rival = nearest[0] if len(nearest) == 2 else 0
         return xp.asarray(self._means)[part, xp.minimum(test, self.n - 1), rival, nearest[-1]]
 
-    def init(self, draws: Draws) -> tuple[Array, list[Array]]:
+    def first_state(self, draws: Draws) -> tuple[Array, list[Array]]:
         part = (draws.covering(1).uniform()[0] < self.share).astype(jnp.int32)
         return part, [jnp.full(draws.lanes, rule.init()) for rule in self.watched]
 
-    def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
-        raise TypeError("AdaptiveMeans responds to the noise, so it has no draw of its own.")
-
-    def respond(self, draws: Draws, noise: Array, state: Any) -> tuple[Array, Any]:
+    def observe(self, draws: Draws, state: Any) -> tuple[Evidence, Any]:
+        noise = draws.part(NOISE_PART).normal()
         part, wealths = state
 
         def step(wealths: list[Array], test: tuple[Array, Array]) -> tuple[list[Array], Array]:
@@ -169,4 +170,4 @@ class AdaptiveMeans(Model):
             return after, mean
 
         wealths, means = draws.scan(step, wealths, (draws.positions[:, 0], noise))
-        return means, (part, wealths)
+        return Evidence(None, means, noise), (part, wealths)

@@ -1,4 +1,4 @@
-"""A checked contest between a rule and a rival, solved on ever finer grids."""
+"""A checked setting of a rule and a rival, solved on ever finer grids."""
 
 import functools
 import math
@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxfdr import checks, gaussian
-from jaxfdr.analytic.batteries import has_known_risk
-from jaxfdr.analytic.bellman import Contest, FixedTest, Solution, solve
-from jaxfdr.analytic.refine import Settled, refine
+from jaxfdr.analytic.bellman import BellmanProblem, FixedTest, Solution, solve
+from jaxfdr.analytic.refine import Refined, refine
 from jaxfdr.analytic.wealth_grid import GRID_SIZES, WealthGrid, grid_sizes, make_grid, reachable, wealth_range
-from jaxfdr.errors import InputError
-from jaxfdr.memo import current_memo
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError, brief
+from jaxfdr.core.memo import current_memo
+from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.sets import SIGNS
-from jaxfdr.procedures.investing import AlphaInvesting
+from jaxfdr.numerics import gaussian
+from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.selectors import SingleStepRule
-from jaxfdr.procedures.vetting import vet_procedure
-from jaxfdr.spec import with_array_leaves
+from jaxfdr.procedures.vetting import require_procedure
 
 MEASURES = ("risk", "rejections")
 _MOST_STATE_STEPS = 110_000_000
@@ -48,7 +48,7 @@ def fixed_test(rule: SingleStepRule, n: Any) -> FixedTest:
 
 def _certain_rejections(rule: Any, n: int) -> tuple[bool, bool]:
     """Whether some test, and whether every test, has a level of 1, and so rejects any mean."""
-    if isinstance(rule, SingleStepRule):
+    if rule.form is Form.SINGLE_STEP:
         certain = bool(rule.level(1.0, n) >= 1)
         return certain, certain
     least, most = np.exp(reachable(rule, n - 1))
@@ -64,20 +64,23 @@ class Adversary:
     def __init__(
         self, procedure: Any, n: Any, versus: Any = None, measure: str = "risk", signs: str = "both"
     ) -> None:
-        self.procedure = checks.instance("The procedure", procedure, AlphaInvesting, "an AlphaInvesting(...)")
-        kinds = AlphaInvesting, SingleStepRule, type(None)
-        self.versus = checks.instance("versus", versus, kinds, "an AlphaInvesting(...) or a single-step rule")
+        if require_procedure(procedure).form is not Form.WEALTH_CHAIN:
+            raise InputError(f"The procedure must be an AlphaInvesting(...), not {brief(procedure)}.")
+        if versus is not None and require_procedure(versus).form not in Form.WEALTH_CHAIN | Form.SINGLE_STEP:
+            raise InputError(
+                f"versus must be an AlphaInvesting(...) or a single-step rule, not {brief(versus)}."
+            )
+        self.procedure, self.versus = procedure, versus
         self.measure = checks.choice("measure", measure, MEASURES)
         self.signs = checks.choice("signs", signs, SIGNS)
         # Under independent noise, a two-sided test does the same to a mean and to its negative.
         self.signed = signs == "both" and procedure.sides == 1
-        self.two_rules = isinstance(versus, AlphaInvesting)
+        self.two_rules = versus is not None and versus.form is Form.WEALTH_CHAIN
         self.n = checks.whole("n", n, "[1, 5000]" if self.two_rules else "[1, 1e5]")
         if versus is not None and versus.sides != procedure.sides:
             raise InputError("The two procedures must have the same number of sides.")
         for each in filter(None, (procedure, versus)):
-            vet_procedure(each, self.n)
-            if measure == "risk" and not has_known_risk(each):
+            if not require_procedure(each, self.n).has_known_risk and measure == "risk":
                 raise InputError(f"There is no exact form for the estimates of {type(each).__name__}.")
         self._rules = with_array_leaves([procedure, versus] if self.two_rules else [procedure])
         self.ranges = [wealth_range(rule, self.n) for rule in self._rules]
@@ -94,7 +97,7 @@ class Adversary:
         steps = max(self.n, _LEAST_STEPS)
         self.sizes = [size for size in sizes if size ** len(self._rules) * steps <= _MOST_STATE_STEPS]
         self._memo = current_memo()
-        self._contests: dict[int, Contest] = {}
+        self._problems: dict[int, BellmanProblem] = {}
 
     @functools.cached_property
     def _refined_sizes(self) -> Sequence[int]:
@@ -124,12 +127,14 @@ class Adversary:
                 'its square. Give signs="positive" for means of at least 0, or use a two-sided rule.'
             )
 
-    def contest(self, size: int) -> Contest:
-        """The contest on `size` wealths."""
-        if size not in self._contests:
+    def problem(self, size: int) -> BellmanProblem:
+        """The problem on `size` wealths."""
+        if size not in self._problems:
             rule = make_grid(self._rules[0], self.ranges[0], size)
-            self._contests[size] = Contest(rule, self._rival(size), self.measure == "rejections", self.signed)
-        return self._contests[size]
+            self._problems[size] = BellmanProblem(
+                rule, self._rival(size), self.measure == "rejections", self.signed
+            )
+        return self._problems[size]
 
     def _rival(self, size: int) -> WealthGrid | FixedTest | None:
         if self.two_rules:
@@ -137,11 +142,11 @@ class Adversary:
         return None if self.versus is None else fixed_test(with_array_leaves(self.versus), np.float64(self.n))
 
     def _solve(self, direction: Any, size: int, kept_steps: int) -> Solution:
-        contest = self.contest(size)
+        problem = self.problem(size)
         # The heights are refined along with the wealths: 16 more to each span of 12 with each doubling.
-        spans = math.ceil((contest.highest_cutoff(np) + 5) / 12)
+        spans = math.ceil((problem.highest_cutoff(np) + 5) / 12)
         heights = 16 * spans * (size.bit_length() - 2)
-        return solve(contest, np.asarray(direction, float), np.int64(self.n), heights, kept_steps)
+        return solve(problem, np.asarray(direction, float), np.int64(self.n), heights, kept_steps)
 
     def point(self, direction: Any, size: int) -> np.ndarray:
         """The (X, Y) that goes furthest in `direction`."""
@@ -152,7 +157,7 @@ class Adversary:
         """The mean that gets there, by test, rival's wealth and rule's wealth."""
         return np.asarray(self._solve(direction, size, self.n).policy)
 
-    def support(self, direction: Any, allowed: Callable[[Extreme], Extreme]) -> Settled:
+    def support(self, direction: Any, allowed: Callable[[Extreme], Extreme]) -> Refined:
         """The `Extreme` of a X + b Y, refined until its errors are `allowed`."""
 
         def evaluate(size: int) -> Extreme:
@@ -174,7 +179,7 @@ class Adversary:
             guess = ratio
         return Extreme(ratio, x, y)
 
-    def largest_ratio(self, tolerance: float) -> Settled:
+    def largest_ratio(self, tolerance: float) -> Refined:
         """`ratio_on`, refined. Each grid starts from the answer of the last."""
         latest = Extreme(1.0)
 
@@ -185,11 +190,11 @@ class Adversary:
 
         return self._refine(evaluate, lambda found: Extreme(tolerance * found.value))
 
-    def _refine(self, evaluate: Callable[[int], Extreme], allowed: Callable[[Extreme], Extreme]) -> Settled:
+    def _refine(self, evaluate: Callable[[int], Extreme], allowed: Callable[[Extreme], Extreme]) -> Refined:
         def allowed_errors(values: np.ndarray) -> np.ndarray:
             return np.array(allowed(Extreme(*values)))
 
-        settled = refine(evaluate, self._refined_sizes, allowed_errors)
+        refined = refine(evaluate, self._refined_sizes, allowed_errors)
         # A maximum has kinks, around which three grids can agree better than they are right.
-        least = np.nan_to_num(allowed_errors(settled.values) / 5, posinf=0)
-        return settled._replace(errors=np.maximum(settled.errors, least))
+        least = np.nan_to_num(allowed_errors(refined.values) / 5, posinf=0)
+        return refined._replace(errors=np.maximum(refined.errors, least))

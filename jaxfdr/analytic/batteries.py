@@ -1,23 +1,42 @@
 """What a rule does to each group of tests, and the closed forms of a single-step rule."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxfdr import gaussian
-from jaxfdr.analytic.groups import Groups, Rates, Totals, reciprocal_rule
-from jaxfdr.procedures.base import Procedure
-from jaxfdr.procedures.batteries import SoftThreshold
+from jaxfdr.models.groups import GroupLaw, Rates
+from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.selectors import CutoffRule
 
+#: The relative error of `reciprocal_rule`.
+RECIPROCAL_ERROR = 2e-6
 _RECIPROCAL_NODES = 128
 
 
-def has_known_risk(procedure: Procedure) -> bool:
-    """Whether its estimates are hard or soft thresholding, the two whose risk has a closed form."""
-    return type(procedure).shrinkage in (Procedure.shrinkage, SoftThreshold.shrinkage)
+class Totals(NamedTuple):
+    """The expected outcomes that depend on the decisions."""
+
+    loss: Array
+    rejections: Array
+    false_rejections: Array
+    false_share: Array
+    any_false: Array
 
 
-def rates_at(groups: Groups, rule: CutoffRule, ranks: Array) -> Rates:
+def reciprocal_rule(n: Array, nodes: int) -> tuple[Array, Array]:
+    """Nodes x and weights w with Σ w exp(-x R) = 1 / R for 1 <= R <= n, to within `RECIPROCAL_ERROR`.
+
+    That takes 72 nodes for n up to 1e5, and 128 up to 1e15. It turns E[V / R] into expectations of
+    V exp(-x R), which multiply out test by test.
+    """
+    # The trapezoid rule in log x for ∫ exp(-x R) dx. Its two ends each leave out at most a share of 1e-8.
+    logs = jnp.linspace(np.log(1e-8) - jnp.log(n), np.log(20), nodes)
+    return jnp.exp(logs), jnp.exp(logs) * (logs[1] - logs[0])
+
+
+def rates_at(groups: GroupLaw, rule: CutoffRule, ranks: Array) -> Rates:
     """The rates at the cutoff of each rank, shaped (ranks, groups)."""
     n = groups.counts.sum()
     levels = jnp.broadcast_to(rule.level(jnp.minimum(ranks, n), n), ranks.shape)
@@ -30,12 +49,12 @@ def log_complement(chance: Array) -> Array:
     return jnp.log1p(-jnp.clip(chance, 0, 1 - 2.0**-53))
 
 
-def single_step_loss(groups: Groups, rule: CutoffRule) -> Array:
+def single_step_loss(groups: GroupLaw, rule: CutoffRule) -> Array:
     """The risk alone."""
     return groups.counts @ rates_at(groups, rule, jnp.ones(1)).loss[0]
 
 
-def single_step(groups: Groups, rule: CutoffRule) -> Totals:
+def single_step(groups: GroupLaw, rule: CutoffRule) -> Totals:
     """Every outcome, for any number of groups."""
     rates = Rates(*(field[0] for field in rates_at(groups, rule, jnp.ones(1))))
     counts = groups.counts

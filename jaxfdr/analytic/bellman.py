@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr.analytic.groups import FAR
 from jaxfdr.analytic.wealth_grid import Stencil, WealthGrid
-from jaxfdr.gaussian import testimator
-from jaxfdr.runtime import computed_once, tuned_jit
+from jaxfdr.models.groups import FAR
+from jaxfdr.numerics.gaussian import testimator
+from jaxfdr.numerics.runtime import computed_once, tuned_jit
 
 _GROUP = 8  # every table of means has a multiple of this many rows
 _INDEX_BITS = 12
@@ -54,7 +54,7 @@ class Branches(NamedTuple):
         return totals if self.rival_stake is None else totals + test.rival_power * self.rival_stake
 
 
-class Contest(eqx.Module):
+class BellmanProblem(eqx.Module):
     """A `rival` of None is the oracle. Negative means are tried if it is `signed`."""
 
     rule: WealthGrid
@@ -133,14 +133,14 @@ def _pick(table: Array, index: Array) -> Array:
     return table.ravel().at[flat.astype(jnp.uint32)].get(mode="promise_in_bounds")
 
 
-def policy_totals(contest: Contest, policy: Array) -> Array:
-    """(X, Y) under a given mean for each test and state. It is differentiable in the contest."""
+def policy_totals(problem: BellmanProblem, policy: Array) -> Array:
+    """(X, Y) under a given mean for each test and state. It is differentiable in the problem."""
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step_back(totals: Array, means: Array) -> tuple[Array, None]:
-        return contest.branches(totals).after(contest.terms(means.astype(float))), None
+        return problem.branches(totals).after(problem.terms(means.astype(float))), None
 
-    return contest.start(lax.scan(step_back, contest.no_totals(), policy, reverse=True)[0])
+    return problem.start(lax.scan(step_back, problem.no_totals(), policy, reverse=True)[0])
 
 
 class _Offer(NamedTuple):
@@ -150,11 +150,11 @@ class _Offer(NamedTuple):
     power: Array
 
 
-def _offers(contest: Contest, direction: Array, means: Array) -> list[_Offer]:
+def _offers(problem: BellmanProblem, direction: Array, means: Array) -> list[_Offer]:
     """One offer for each side that has a wealth, the rule's first. Kept apart, each spans one axis."""
     a, b = direction
-    test = contest.terms(means[:, None, None])
-    if isinstance(contest.rival, WealthGrid):
+    test = problem.terms(means[:, None, None])
+    if isinstance(problem.rival, WealthGrid):
         return [_Offer(b * test.y, test.power), _Offer(a * test.x, test.rival_power)]
     return [_Offer(a * test.x + b * test.y, test.power)]
 
@@ -187,20 +187,20 @@ class Solution(NamedTuple):
     policy: Array
 
 
-def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_steps: int) -> Solution:
+def _solve(problem: BellmanProblem, direction: Array, n: Array, heights: int, kept_steps: int) -> Solution:
     """Tries `heights` means above 1 and a third as many below. Keeps the policy of `kept_steps` tests."""
     a, b = direction
     # The oracle's kink at 1 parts the means into two tables. Small ones and FAR are taken as they
     # stand. Among the rest, a parabola places the peak between the entries.
     small = jnp.concatenate([jnp.linspace(0, _BELOW_ONE, _GROUP * (heights // 24) - 2), jnp.array([1, FAR])])
-    large = [jnp.linspace(1, contest.highest_cutoff() + _PAST_CUTOFF, heights)]
-    if contest.signed:
+    large = [jnp.linspace(1, problem.highest_cutoff() + _PAST_CUTOFF, heights)]
+    if problem.signed:
         small = jnp.concatenate([0 - small, small])
         large.append(jnp.linspace(-1, _LOWEST_CUTOFF - _PAST_CUTOFF, heights))
-    small_offers, *large_offers = (_offers(contest, direction, means) for means in (small, *large))
+    small_offers, *large_offers = (_offers(problem, direction, means) for means in (small, *large))
 
     def step_back(done: Array, later: Solution) -> Solution:
-        branches = contest.branches(later.totals)
+        branches = problem.branches(later.totals)
         stakes = [each for each in (branches.stake, branches.rival_stake) if each is not None]
         worths = [computed_once(a * stake[0] + b * stake[1]) for stake in stakes]
         gain, index = _best(_gains(small_offers, worths))
@@ -211,26 +211,26 @@ def _solve(contest: Contest, direction: Array, n: Array, heights: int, kept_step
             gain = jnp.maximum(gain, peak)
         mean = computed_once(mean)
         policy = later.policy.at[n - 1 - done].set(mean.astype(jnp.float32)) if kept_steps else later.policy
-        return Solution(branches.after(contest.terms(mean)), policy)
+        return Solution(branches.after(problem.terms(mean)), policy)
 
-    last = Solution(contest.no_totals(), jnp.zeros((kept_steps, *contest.shape), jnp.float32))
+    last = Solution(problem.no_totals(), jnp.zeros((kept_steps, *problem.shape), jnp.float32))
     first = lax.fori_loop(0, n, step_back, last)
-    return Solution(contest.start(first.totals), first.policy)
+    return Solution(problem.start(first.totals), first.policy)
 
 
 solve = tuned_jit(_solve, static=(3, 4))
 
 
 @jax.jit
-def two_point_totals(contest: Contest, height: Array, chances: Array, n: Array) -> Array:
+def two_point_totals(problem: BellmanProblem, height: Array, chances: Array, n: Array) -> Array:
     """(X, Y) when each mean is `height` with each of these chances, and otherwise 0."""
-    null, spike = (contest.terms(jnp.full(contest.shape, mean)) for mean in (0.0, height))
+    null, spike = (problem.terms(jnp.full(problem.shape, mean)) for mean in (0.0, height))
 
     def totals_for(chance: Array) -> Array:
         test = jax.tree.map(lambda low, high: (1 - chance) * low + chance * high, null, spike)
         totals = lax.fori_loop(
-            0, n, lambda _, later: contest.branches(later).after(test), contest.no_totals()
+            0, n, lambda _, later: problem.branches(later).after(test), problem.no_totals()
         )
-        return contest.start(totals)
+        return problem.start(totals)
 
     return lax.map(totals_for, chances)

@@ -14,10 +14,11 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from jaxfdr.analytic.batteries import log_complement, rates_at
-from jaxfdr.analytic.groups import FAR, Groups, Rates, Totals
-from jaxfdr.errors import InputError
-from jaxfdr.procedures.selectors import CutoffRule, StepUpRule
+from jaxfdr.analytic.batteries import Totals, log_complement, rates_at
+from jaxfdr.core.errors import InputError
+from jaxfdr.models.groups import FAR, GroupLaw, Rates
+from jaxfdr.procedures.base import Form
+from jaxfdr.procedures.selectors import CutoffRule
 
 _LOG_ODDS = 46  # each count that is cut off has a chance below exp(-46) = 1e-20
 _NEGLIGIBLE = 1e-20
@@ -40,7 +41,7 @@ class Sizes(NamedTuple):
         return math.prod(self) * (self.first + self.second)
 
 
-class _Rung(NamedTuple):
+class _RankRates(NamedTuple):
     """A rank, with the rates at its cutoff and at that of the rank before."""
 
     rank: Array
@@ -56,21 +57,22 @@ class _Walk(NamedTuple):
 
 
 @jax.jit
-def _count_ceilings(groups: Groups, rule: CutoffRule, ranks: Array) -> Array:
+def _count_ceilings(model: Any, rule: CutoffRule, ranks: Array) -> Array:
     """By Bernstein's inequality, counts beyond each cutoff that each group all but never exceeds."""
+    groups = model.group_law().merged()
     rates = rates_at(groups, rule, ranks)
     means = groups.counts * rates.power
     margin = _LOG_ODDS / 3 + jnp.sqrt(_LOG_ODDS**2 / 9 + 2 * _LOG_ODDS * means * jnp.abs(rates.miss))
     return jnp.minimum(jnp.ceil(means + margin), groups.counts)
 
 
-def chain_sizes(groups: Groups, rule: CutoffRule) -> Sizes:
+def chain_sizes(model: Any, rule: CutoffRule) -> Sizes:
     """Sizes that lose a negligible mass, rounded up so that nearby settings share compiled code."""
-    n = float(groups.counts.sum())
+    n = float(model.n)
     # The ranks are cut into a fixed number of stretches: single ranks at first, then ever longer.
     ends = np.minimum(np.append(np.arange(1.0, 1025), np.geomspace(1025, max(n, 1025), 2048).round()), n)
     beginnings = np.append(1, np.minimum(ends[:-1] + 1, n))
-    ceilings = np.asarray(_count_ceilings(groups, rule, ends))
+    ceilings = np.asarray(_count_ceilings(model, rule, ends))
     # A rule can stop in a stretch only if the count at its loosest cutoff can reach its first rank.
     last = np.flatnonzero(ceilings.sum(1) >= beginnings).max(initial=0)
     states = ceilings[last] + 1
@@ -94,10 +96,10 @@ def within_reach(means: Any, sides: int) -> Any:
     return means.clip(-FAR if sides == 2 else None, FAR)
 
 
-def step_rule(groups: Groups, rule: CutoffRule, sizes: Sizes) -> Totals:
+def step_rule(groups: GroupLaw, rule: CutoffRule, sizes: Sizes) -> Totals:
     """Every outcome. The walks give the loss as a change from rejecting nothing."""
     if len(groups.counts) == 1:
-        groups = Groups(jnp.append(groups.counts, 0), *(jnp.tile(part, (2, 1)) for part in groups[1:]))
+        groups = GroupLaw(jnp.append(groups.counts, 0), *(jnp.tile(part, (2, 1)) for part in groups[1:]))
     groups = groups._replace(atoms=within_reach(groups.atoms, rule.sides))
     ranks = jnp.arange(1.0, sizes.ranks + 1)
     rates = rates_at(groups, rule, ranks)
@@ -106,8 +108,8 @@ def step_rule(groups: Groups, rule: CutoffRule, sizes: Sizes) -> Totals:
     nothing = Rates(zeros, jnp.ones(2), zeros, zeros, groups.energies)
     stricter = jax.tree.map(lambda first, rest: jnp.vstack([first, rest[:-1]]), nothing, rates)
     axes = [jnp.arange(float(size)) for size in (sizes.first, sizes.second)]
-    walk = _step_up if isinstance(rule, StepUpRule) else _step_down
-    totals = walk(groups, _Rung(ranks, rates, stricter), axes)
+    walk = _step_up if rule.form is Form.STEP_UP else _step_down
+    totals = walk(groups, _RankRates(ranks, rates, stricter), axes)
     return totals._replace(loss=groups.counts @ groups.energies + totals.loss)
 
 
@@ -126,25 +128,27 @@ def _binomial(log_ways: Array, hits: Any, misses: Any, chance: Array) -> Array:
     return jnp.exp(jnp.where((hits >= 0) & (misses >= 0), logs, -jnp.inf))
 
 
-def _while_alive(step: Callable[[_Walk, _Rung], _Walk], masses: Array, rungs: _Rung, reverse: bool) -> _Walk:
+def _while_alive(
+    step: Callable[[_Walk, _RankRates], _Walk], masses: Array, by_rank: _RankRates, reverse: bool
+) -> _Walk:
     """Scans `step`, and skips it once the chain has all but stopped."""
 
-    def guarded(walk: _Walk, rung: _Rung) -> tuple[_Walk, None]:
-        return lax.cond(walk.masses[0].sum() > _NEGLIGIBLE, step, lambda walk, _: walk, walk, rung), None
+    def guarded(walk: _Walk, at_rank: _RankRates) -> tuple[_Walk, None]:
+        return lax.cond(walk.masses[0].sum() > _NEGLIGIBLE, step, lambda walk, _: walk, walk, at_rank), None
 
     start = _Walk(masses, jnp.zeros(len(Totals._fields)))
-    return lax.scan(jax.checkpoint(guarded, prevent_cse=False), start, rungs, reverse=reverse)[0]
+    return lax.scan(jax.checkpoint(guarded, prevent_cse=False), start, by_rank, reverse=reverse)[0]
 
 
-def _step_up(groups: Groups, rungs: _Rung, axes: list[Array]) -> Totals:
+def _step_up(groups: GroupLaw, by_rank: _RankRates, axes: list[Array]) -> Totals:
     """Walks down the ranks, thinning the counts. `axes` lists the counts that each group can have."""
     counts = groups.counts
     energies = groups.energies
     ways = [gammaln(c + 1)[:, None] - gammaln(c + 1) - gammaln(jnp.abs(c[:, None] - c) + 1) for c in axes]
     first, second = axes[0][:, None], axes[1]
 
-    def step(walk: _Walk, rung: _Rung) -> _Walk:
-        rank, here, stricter = rung
+    def step(walk: _Walk, at_rank: _RankRates) -> _Walk:
+        rank, here, stricter = at_rank
         mass = walk.masses[0]
         stopped = jnp.where(first + second >= rank, mass, 0)
         # Given their number, the rejected tests of a group are iid beyond the cutoff.
@@ -163,12 +167,12 @@ def _step_up(groups: Groups, rungs: _Rung, axes: list[Array]) -> Totals:
         thinned = moves[0].T @ (mass - stopped) @ moves[1]
         return _Walk(thinned[None], walk.totals + jnp.array(found))
 
-    loosest = rungs.here.power[-1]
+    loosest = by_rank.here.power[-1]
     laws = [
         _binomial(_log_falling(counts[g], len(c)) - gammaln(c + 1), c, counts[g] - c, loosest[g])
         for g, c in enumerate(axes)
     ]
-    return Totals(*_while_alive(step, jnp.outer(laws[0], laws[1])[None], rungs, reverse=True).totals)
+    return Totals(*_while_alive(step, jnp.outer(laws[0], laws[1])[None], by_rank, reverse=True).totals)
 
 
 def _log_ways_to_add(count: Array, axis: Array) -> Array:
@@ -187,7 +191,7 @@ def _moved(masses: Array, move: Array, added: Array, false: Array) -> Array:
     return masses @ move + jnp.stack(gains)
 
 
-def _step_down(groups: Groups, rungs: _Rung, axes: list[Array]) -> Totals:
+def _step_down(groups: GroupLaw, by_rank: _RankRates, axes: list[Array]) -> Totals:
     """Walks up the ranks. A test that passes a cutoff while the chain is alive is rejected.
 
     Beside the mass of each state it carries the mass weighted by V, and the mass with V > 0.
@@ -202,8 +206,8 @@ def _step_down(groups: Groups, rungs: _Rung, axes: list[Array]) -> Totals:
         _, false, any_false = jnp.where(stopped, masses, 0)
         return jnp.array([0, 0, 0, (false / jnp.maximum(rejections, 1)).sum(), any_false.sum()])
 
-    def step(walk: _Walk, rung: _Rung) -> _Walk:
-        rank, here, stricter = rung
+    def step(walk: _Walk, at_rank: _RankRates) -> _Walk:
+        rank, here, stricter = at_rank
         masses = walk.masses
         entering = jax.tree.map(jnp.subtract, here, stricter)
         # The chance of lying between the two cutoffs, from whichever tails are too small to cancel.
@@ -220,5 +224,5 @@ def _step_down(groups: Groups, rungs: _Rung, axes: list[Array]) -> Totals:
         return _Walk(jnp.where(stopped, 0, masses), walk.totals + found + on_stopping(masses, stopped))
 
     none_rejected = jnp.zeros((3, *rejections.shape)).at[0, 0, 0].set(1)
-    end = _while_alive(step, none_rejected, rungs, reverse=False)
+    end = _while_alive(step, none_rejected, by_rank, reverse=False)
     return Totals(*(end.totals + on_stopping(end.masses, True)))

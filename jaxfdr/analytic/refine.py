@@ -9,7 +9,7 @@ import numpy as np
 ROUNDING = 1e-11
 
 
-class Settled(NamedTuple):
+class Refined(NamedTuple):
     """Values, a bound on the error of each, the size of their grid, and whether that sufficed."""
 
     values: np.ndarray
@@ -20,7 +20,7 @@ class Settled(NamedTuple):
 
 def refine(
     evaluate: Callable[[int], Any], sizes: Iterable[int], allowed: Callable[[np.ndarray], Any]
-) -> Settled:
+) -> Refined:
     """Tries each size in turn until every error is within what `allowed` makes of the values.
 
     The error is taken from the last two changes, as one change alone can be small by chance.
@@ -34,10 +34,10 @@ def refine(
         earlier, latest = np.abs(np.diff(history[-3:], axis=0))
         errors = 2 * latest + earlier / 2 + ROUNDING * np.abs(values)
         # An undefined figure is NaN, which is above no bound.
-        settled = Settled(values, errors, size, met=not np.any(errors > allowed(values)))
-        if settled.met:
+        refined = Refined(values, errors, size, met=not np.any(errors > allowed(values)))
+        if refined.met:
             break
-    return settled
+    return refined
 
 
 def error_note(met: bool) -> str:

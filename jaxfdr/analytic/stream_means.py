@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.analytic.wealth_grid import WealthGrid
-from jaxfdr.gaussian import testimator
+from jaxfdr.numerics.gaussian import testimator
 
 
 def _test_terms(grid: WealthGrid) -> Callable[[Array], tuple[Array, Array]]:

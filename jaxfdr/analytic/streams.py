@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr.analytic.groups import Groups, Rates, Totals, reciprocal_rule
+from jaxfdr.analytic.batteries import Totals, reciprocal_rule
 from jaxfdr.analytic.wealth_grid import WealthGrid, certain_grid
+from jaxfdr.models.groups import GroupLaw, Rates
 
 _RECIPROCAL_NODES = 72
 # What `stream_totals` carries for each wealth, over the tests to come. `_SUMS` are the loss, R and V.
@@ -18,12 +19,12 @@ _DISCOUNT = slice(4, 4 + _RECIPROCAL_NODES)
 _FALSE = slice(_DISCOUNT.stop, _DISCOUNT.stop + _RECIPROCAL_NODES)
 
 
-def _rates(grid: WealthGrid, group: Groups) -> Rates:
+def _rates(grid: WealthGrid, group: GroupLaw) -> Rates:
     return Rates(*(field[:, 0] for field in group.rates(grid.cutoff, grid.sides)))
 
 
 def _recurse(
-    grid: WealthGrid, groups: Groups, n: int, certain: int, step: Callable[..., Array], last: Array
+    grid: WealthGrid, groups: GroupLaw, n: int, certain: int, step: Callable[..., Array], last: Array
 ) -> Array:
     """Runs `step(grid, values, rates)` back over n tests, which form one group or are a group each.
 
@@ -33,7 +34,7 @@ def _recurse(
     def run(grid: WealthGrid, tests: slice, last: Array) -> Array:
         shared = _rates(grid, groups) if len(groups.counts) == 1 else None
 
-        def visit(values: Array, group: Groups | None) -> tuple[Array, None]:
+        def visit(values: Array, group: GroupLaw | None) -> tuple[Array, None]:
             rates = shared or _rates(grid, jax.tree.map(lambda part: part[None], group))
             return step(grid, values, rates), None
 
@@ -45,7 +46,7 @@ def _recurse(
     return (run(certain_grid(grid.sides), slice(0, certain), values) if certain else values)[0]
 
 
-def stream_loss(grid: WealthGrid, groups: Groups, n: int, certain: int) -> Array:
+def stream_loss(grid: WealthGrid, groups: GroupLaw, n: int, certain: int) -> Array:
     """The risk alone, at a hundredth of the cost of `stream_totals`."""
 
     def step(grid: WealthGrid, values: Array, rates: Rates) -> Array:
@@ -55,7 +56,7 @@ def stream_loss(grid: WealthGrid, groups: Groups, n: int, certain: int) -> Array
     return _recurse(grid, groups, n, certain, step, jnp.zeros_like(grid.cutoff))
 
 
-def stream_totals(grid: WealthGrid, groups: Groups, n: int, certain: int) -> Totals:
+def stream_totals(grid: WealthGrid, groups: GroupLaw, n: int, certain: int) -> Totals:
     """Every outcome."""
     nodes, weights = reciprocal_rule(jnp.asarray(float(n)), _RECIPROCAL_NODES)
     discount = jnp.exp(-nodes)

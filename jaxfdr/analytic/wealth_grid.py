@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr import gaussian
-from jaxfdr.errors import InputError
+from jaxfdr.core.errors import InputError
+from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.investing import AlphaInvesting
 
 GRID_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)

@@ -8,7 +8,7 @@ import typer
 
 from jaxfdr.cli.check import check
 from jaxfdr.cli.commands import _command, app
-from jaxfdr.errors import InputError
+from jaxfdr.core.errors import InputError
 
 # Typer exports only this subclass of the error that a wrong option raises.
 _UsageError = typer.BadParameter.__mro__[1]

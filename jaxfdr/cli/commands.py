@@ -16,7 +16,7 @@ from typer import Argument, Option
 
 import jaxfdr as jf
 from jaxfdr.cli.output import Format, check_plot_path, emit, emit_decisions
-from jaxfdr.errors import InputError, shorten
+from jaxfdr.core.errors import InputError, shorten
 
 app = typer.Typer(
     help="What a multiple-testing procedure costs, and how bad it can get.",
@@ -39,7 +39,8 @@ Within = Annotated[str | None, Option(metavar="SET", help="Such as 'Box(2)' or '
 Versus = Annotated[str | None, Option(metavar="PROCEDURE", help="A rival in the oracle's place.")]
 NoiseText = Annotated[str | None, Option("--noise", help="Such as 'Equicorrelated(rho=0.5)'.")]
 Signs = Annotated[str, Option(help="both, or positive for means of at least 0.")]
-Objective = Annotated[str, Option(help="inflation or risk.")]
+Objective = Annotated[str, Option(help="The metric to maximise, such as inflation, risk or fdr.")]
+Why = Annotated[bool, Option("--why", help="Say why this path was taken, and what would be faster.")]
 Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to print the result.")]
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
 
@@ -62,15 +63,24 @@ def _load_library() -> None:
         import_module("jaxfdr.api")
         gc.freeze()
         gc.enable()
-    from jaxfdr.runtime import keep_compiled_code
+    from jaxfdr.numerics.runtime import keep_compiled_code
 
     keep_compiled_code()
 
 
-def _read(text: str | None) -> Any:
-    from jaxfdr.text import parse
+def _call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -> Any:
+    """Calls `function` with the options that it has, after reading those that are constructor calls."""
+    from jaxfdr.core.text import parse, signature_of
 
-    return None if text is None else parse(text)
+    given = {
+        name: options[name] for name in signature_of(function).parameters if options.get(name) is not None
+    }
+    for name in given.keys() & {"model", "procedure", "procedures", "within", "versus", "noise"}:
+        given[name] = list(map(parse, given[name])) if name == "procedures" else parse(given[name])
+    result = function(**given | others)
+    if options.get("why"):
+        print(result.why, file=sys.stderr)
+    return result
 
 
 def _print_version(asked: bool) -> None:
@@ -101,22 +111,12 @@ def simulate(
     ] = None,
     controls: Annotated[bool, Option(help="Sharpen the risk with control variates, where valid.")] = True,
     differences: Annotated[bool, Option("--differences", help="Add each procedure minus the first.")] = False,
+    why: Why = False,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Estimate error rates and risks by simulation."""
-    result = jf.simulate(
-        _read(model),
-        list(map(_read, procedures)),
-        replicates,
-        seed,
-        method=method,
-        eta=eta,
-        loss=loss,
-        oracle=oracle,
-        quantiles=quantile or (),
-        controls=controls,
-    )
+    result = _call(jf.simulate, locals(), quantiles=quantile or ())
     emit(result, form, plot, result.differences() if differences else None)
 
 
@@ -131,8 +131,7 @@ def exact(
     plot: Plot = None,
 ) -> None:
     """Compute error rates and risks without simulation."""
-    result = jf.exact(_read(model), list(map(_read, procedures)), tolerance=tolerance, eta=eta, oracle=oracle)
-    emit(result, form, plot)
+    emit(_call(jf.exact, locals()), form, plot)
 
 
 @_command
@@ -152,20 +151,7 @@ def worst_case(
     plot: Plot = None,
 ) -> None:
     """Find the means, prior or process under which a procedure does worst."""
-    result = jf.worst_case(
-        _read(procedure),
-        n,
-        over=over,
-        within=_read(within),
-        signs=signs,
-        objective=objective,
-        versus=_read(versus),
-        noise=_read(noise),
-        engine=engine,
-        starts=starts,
-        seed=seed,
-    )
-    emit(result, form, plot)
+    emit(_call(jf.worst_case, locals()), form, plot)
 
 
 @_command
@@ -186,19 +172,7 @@ def tune(
     plot: Plot = None,
 ) -> None:
     """Find the parameters that make a procedure's worst case least bad."""
-    result = jf.tune(
-        _read(procedure),
-        n,
-        parameter,
-        over=over,
-        within=_read(within),
-        signs=signs,
-        objective=objective,
-        versus=_read(versus),
-        noise=_read(noise),
-        seed=seed,
-    )
-    emit(result, form, plot)
+    emit(_call(jf.tune, locals(), parameters=parameter), form, plot)
 
 
 @_command
@@ -216,10 +190,7 @@ def feasible_set(
     plot: Plot = None,
 ) -> None:
     """Find every pair of risks that alpha-investing and a rival can have."""
-    setting = {"versus": _read(versus), "measure": measure, "signs": signs, "tolerance": tolerance}
-    rule = _read(procedure)
-    result = jf.support(rule, n, direction, **setting) if direction else jf.feasible_set(rule, n, **setting)
-    emit(result, form, plot)
+    emit(_call(jf.support if direction else jf.feasible_set, locals()), form, plot)
 
 
 @_command
@@ -231,7 +202,7 @@ def least_favorable(
     plot: Plot = None,
 ) -> None:
     """Find the prior with the largest Bayes risk, and the minimax estimator."""
-    emit(jf.least_favorable(_read(within), share=share, n=n), form, plot)
+    emit(_call(jf.least_favorable, locals()), form, plot)
 
 
 @_command
@@ -245,7 +216,7 @@ def curves(
     plot: Plot = None,
 ) -> None:
     """Simulate the wealth, FDR and power of streams against time."""
-    emit(jf.curves(_read(model), list(map(_read, procedures)), replicates, seed, points=points), form, plot)
+    emit(_call(jf.curves, locals()), form, plot)
 
 
 @_command
@@ -258,9 +229,8 @@ def apply(
     form: Form = Format.table,
 ) -> None:
     """Run a procedure on your own p-values or z-scores."""
-    tests = {"z" if z else "pvalues": file}
-    decisions = jf.apply(_read(procedure), **tests, column=column, sigma=sigma)
-    emit_decisions(decisions, form)
+    tests = {"z": file} if z else {"pvalues": file, "z": None}
+    emit_decisions(_call(jf.apply, locals(), **tests), form)
 
 
 @_command

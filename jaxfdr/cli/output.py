@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxfdr.errors import InputError
-from jaxfdr.spreadsheet import write_csv
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spreadsheet import write_csv
 
 if TYPE_CHECKING:
+    from jaxfdr.core.results import Result
     from jaxfdr.data.decisions import Decisions
-    from jaxfdr.results import Result
 
 _PLOT_TYPES = (".png", ".pdf", ".svg")
 

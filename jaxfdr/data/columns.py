@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError, brief, unknown
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError, brief, unknown
 
 #: The line of a file on which each row ends, or None for rows that come from no file.
 Lines = Sequence[int] | None

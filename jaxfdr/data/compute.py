@@ -10,15 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import gaussian
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.data.precision import restore_ties, traced_rounding, with_float64
 from jaxfdr.data.sorting import FallingScores, ascending_order
-from jaxfdr.errors import InputError
-from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests, Thresholding
+from jaxfdr.numerics import gaussian
+from jaxfdr.procedures.base import Form, Procedure, Tests, Thresholding
 from jaxfdr.procedures.decide import rejections, run_stream, score_values
 from jaxfdr.procedures.vetting import require_levels
-from jaxfdr.runtime import constant
-from jaxfdr.spec import with_array_leaves
 
 # Between these lengths an array is padded to a power of two, so that many lengths share compiled code.
 _SHORTEST_PADDED = 1 << 10
@@ -54,7 +53,7 @@ def traced_results(
     rounding = max(rounding, traced_rounding((procedure, values, sigma)))
 
     def results(procedure: Procedure, values: Any, sigma: Any) -> dict[str, Any]:
-        values = constant(values)
+        values = jnp.array(values, float)
         tested = values / sigma if is_z else restore_ties(procedure, values, rounding)
         found = _results(procedure, tested, is_z, rounding)
         if "adjusted" in found:
@@ -70,18 +69,18 @@ def traced_results(
     return found
 
 
-def _results(procedure: Procedure, values: Array, is_z: bool, rounding: float) -> dict[str, Any]:
+def _results(procedure: Any, values: Array, is_z: bool, rounding: float) -> dict[str, Any]:
     tests = make_tests(values, is_z, procedure.sides)
     n = jnp.sum(~jnp.isnan(values)).astype(values.dtype)
     found: dict[str, Any] = procedure.report(tests) | {"pvalues": tests.pvalues}
-    if isinstance(procedure, Stream):
+    if procedure.form in Form.SEQUENTIAL:
         found["levels"], found["rejected"] = run_stream(procedure, tests, rounding)
     else:
         found["rejected"] = rejections(procedure, tests, rounding)
-    if isinstance(procedure, Battery):
+    if procedure.form is Form.WHOLE:
         # Ordered, as the first cause is the one to name and JAX sorts the keys of a plain dict.
         found["refusals"] = OrderedDict(procedure.refusals(tests))
-    elif isinstance(procedure, Thresholding) and procedure.rate(n) is not None:
+    elif procedure.form in Form.THRESHOLD and procedure.rate(n) is not None:
         order = jnp.argsort(tests.pvalues)
         adjusted = procedure.adjusted(tests.pvalues[order], n)
         if adjusted is not None:
@@ -96,7 +95,7 @@ _compiled_results = jax.jit(_results, static_argnums=(2, 3))
 _compiled_pvalues = jax.jit(gaussian.pvalue, static_argnums=1)
 
 
-def concrete_results(procedure: Procedure, values: np.ndarray, is_z: bool, rounding: float) -> dict[str, Any]:
+def concrete_results(procedure: Any, values: np.ndarray, is_z: bool, rounding: float) -> dict[str, Any]:
     """The same for float64 NumPy values, in units of sigma."""
     missing = np.isnan(values)
     present = values[~missing] if missing.any() else values
@@ -104,9 +103,9 @@ def concrete_results(procedure: Procedure, values: np.ndarray, is_z: bool, round
         return {"pvalues": values, "rejected": ~missing} | ({"z": values} if is_z else {})
     if not is_z:
         present = restore_ties(procedure, present, rounding)
-    if isinstance(procedure, Thresholding):
+    if procedure.form in Form.THRESHOLD:
         found = _by_sorting(procedure, present, is_z, rounding)
-    elif isinstance(procedure, Battery):
+    elif procedure.form is Form.WHOLE:
         found = _compiled_results(with_array_leaves(procedure.without(missing)), present, is_z, rounding)
     else:
         found = _compiled_results(with_array_leaves(procedure), _padded(present), is_z, rounding)

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfdr import checks
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.results import ShownAsText
 from jaxfdr.data.compute import concrete_results, traced_results
 from jaxfdr.data.source import Source, read_source
-from jaxfdr.errors import InputError
+from jaxfdr.numerics.runtime import sequential_float64
 from jaxfdr.procedures.adaptive import Storey
-from jaxfdr.procedures.base import Procedure, Stream, require_procedure
-from jaxfdr.procedures.vetting import vet_procedure
-from jaxfdr.results import ShownAsText
-from jaxfdr.runtime import sequential_float64
+from jaxfdr.procedures.base import Form, Procedure
+from jaxfdr.procedures.vetting import require_procedure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,7 +83,6 @@ def apply(
     Either can be an array, a pandas Series or DataFrame, or the path of a delimited text file. A table
     given as `pvalues` is read as z-scores if its column has a name such as z. Works under `jit` and `vmap`.
     """
-    procedure = require_procedure(procedure)
     if (pvalues is None) == (z is None):
         raise InputError("Give either p-values or z-scores.")
     is_z = z is not None
@@ -98,12 +97,12 @@ def apply(
         source = read_source(data, is_z, column)
     if not source.is_z and (checks.is_traced(sigma) or sigma != 1):
         raise InputError("sigma applies to z-scores, not to p-values.")
-    vet_procedure(procedure, max(len(source.values), 1))
+    require_procedure(procedure, len(source.values))
     if checks.is_traced((procedure, source.values, sigma)):
         found = traced_results(procedure, source.values, source.is_z, sigma, source.rounding)
         return _decisions(procedure, found, sigma, source=None)
     values = source.values / sigma if source.is_z else source.values
-    with sequential_float64() if isinstance(procedure, Stream) else jax.enable_x64(True):
+    with sequential_float64() if procedure.form in Form.SEQUENTIAL else jax.enable_x64(True):
         found = concrete_results(procedure, values, source.is_z, source.rounding)
         return _decisions(procedure, found, sigma, source)
 

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxfdr.core.errors import InputError, brief
 from jaxfdr.data.columns import matching_columns, plain_name, read_number
-from jaxfdr.errors import InputError, brief
 
 _SEPARATORS = "\t;,| "
 _SUMMARY_LABELS = {"total", "totals", "grandtotal", "sum", "mean", "average", "median"}

@@ -1,19 +1,26 @@
 """A stream that is fed one p-value at a time."""
 
+import json
 import math
+import os
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfdr import checks
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.files import replace_file
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.core.text import parse
 from jaxfdr.data.precision import restore_ties, rounding_of
+from jaxfdr.numerics.runtime import sequential_float64
 from jaxfdr.procedures.base import Stream
-from jaxfdr.procedures.decide import step_with_ties
-from jaxfdr.procedures.vetting import require_levels, vet_procedure
-from jaxfdr.runtime import sequential_float64
-from jaxfdr.spec import with_array_leaves
+from jaxfdr.procedures.vetting import require_levels, require_stream
+
+FORMAT_VERSION = 1
 
 
 @jax.jit
@@ -24,16 +31,15 @@ def _readings(stream: Stream, state: Any, rejected: Any = False) -> tuple[Any, j
 
 @jax.jit
 def _advance(stream: Stream, state: Any, pvalue_and_least: Any) -> tuple[Any, jax.Array]:
-    state, _, rejected = step_with_ties(stream, state, *pvalue_and_least)
-    return _readings(stream, state, rejected)
+    state, decision = stream.step(state, *pvalue_and_least)
+    return _readings(stream, state, decision.rejected)
 
 
 class LiveStream:
-    """Holds a stream procedure between tests. `level` is that of the next test. It can be pickled."""
+    """Holds a stream procedure between tests. `level` is that of the next test."""
 
     def __init__(self, procedure: Stream) -> None:
-        self.procedure = checks.instance("The procedure", procedure, Stream, "a stream such as LORD(q=0.05)")
-        vet_procedure(procedure, 1)
+        self.procedure = require_stream(procedure)
         self.tests = self.rejections = 0
         self._leaves = with_array_leaves(procedure)
         with sequential_float64():
@@ -54,6 +60,42 @@ class LiveStream:
         self.tests += 1
         self.rejections += rejected
         return rejected
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the stream as JSON. A failed write leaves an earlier file whole."""
+        state = [leaf.tolist() for leaf in jax.tree.leaves(self._state)]
+        counts = {"tests": self.tests, "rejections": self.rejections}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "procedure": repr(self.procedure),
+            **counts,
+            "state": state,
+        }
+        replace_file(Path(path), json.dumps(record, indent=1).encode())
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], procedure: Stream | None = None) -> "LiveStream":
+        """Goes on from a saved stream. A `procedure` of your own class must be given again."""
+        try:
+            record = json.loads(Path(path).read_bytes())
+            if (version := record["format_version"]) != FORMAT_VERSION:
+                raise InputError(f"its format version {version} needs a newer jaxfdr.")
+            if procedure is not None and repr(procedure) != record["procedure"]:
+                raise InputError(f"it was saved with {record['procedure']}, not {procedure}.")
+            stream = LiveStream(procedure or parse(record["procedure"]))
+            stream.tests, stream.rejections = int(record["tests"]), int(record["rejections"])
+            blanks, structure = jax.tree.flatten(stream._state)
+            pairs = zip(record["state"], blanks, strict=True)
+            state = jax.tree.unflatten(
+                structure, [np.array(saved, like.dtype).reshape(like.shape) for saved, like in pairs]
+            )
+        except InputError as error:
+            raise InputError(f"Cannot load {path}: {error}") from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged, or is not a saved LiveStream.") from None
+        with sequential_float64():
+            stream._keep(*_readings(stream._leaves, state))
+        return stream
 
     def _keep(self, state: Any, readings: jax.Array) -> bool:
         """Stores what a step gave, and returns its decision."""

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
-from jaxfdr import checks
+from jaxfdr.core import checks
 from jaxfdr.procedures.adaptive import SMOOTHER_LAMBDAS
 from jaxfdr.procedures.base import Procedure
 

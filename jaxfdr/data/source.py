@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxfdr.core.errors import InputError
 from jaxfdr.data.columns import Lines, choose_column, names_z, numbers_in, row_name
 from jaxfdr.data.files import read_table
 from jaxfdr.data.precision import rounding_of
-from jaxfdr.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

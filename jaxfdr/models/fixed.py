@@ -7,16 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr import checks
-from jaxfdr.draws import Draws
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import HEIGHTS, SIZES, Model, Signals
-from jaxfdr.spec import Word, checked, real, whole
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import Keyword, checked, real, whole
+from jaxfdr.models.base import HEIGHTS, Model
+from jaxfdr.models.evidence import SIZES, MeanLaw, Signals
+from jaxfdr.models.groups import GroupLaw
+from jaxfdr.numerics.draws import Draws
 
 
-def _placement(name: str, value: Any) -> Word | np.ndarray:
+def _placement(name: str, value: Any) -> Keyword | np.ndarray:
     if isinstance(value, str):
-        return Word(checks.choice("placement", value, ("random", "first", "last")))
+        return Keyword(checks.choice("placement", value, ("random", "first", "last")))
     positions = checks.vector(name, value, "[0, 1e15]", empty=True)
     if np.any(positions % 1) or len(np.unique(positions)) < len(positions):
         raise InputError(f"{name} must hold distinct whole numbers.")
@@ -32,16 +34,16 @@ class Spikes(Model):
     n: int = whole(SIZES)
     count: int = whole("[0, 1e15]")
     height: float = real(HEIGHTS)
-    at: Any = checked(_placement, default=Word("random"), kw_only=True)
+    at: Any = checked(_placement, default=Keyword("random"), kw_only=True)
 
-    fixed: ClassVar[bool] = True
+    mean_law: ClassVar = MeanLaw.GROUPS
 
     def __check_init__(self) -> None:
         if checks.is_traced((self.n, self.count, self.at)):
             return
         if self.count > self.n:
             raise InputError(f"Spikes's count ({self.count}) cannot exceed n ({self.n}).")
-        if not isinstance(self.at, Word) and (len(self.at) != self.count or np.any(self.at >= self.n)):
+        if not isinstance(self.at, Keyword) and (len(self.at) != self.count or np.any(self.at >= self.n)):
             raise InputError(f"Spikes's at must list count ({self.count}) positions below n ({self.n}).")
 
     def init(self, draws: Draws) -> Array:
@@ -61,20 +63,28 @@ class Spikes(Model):
         return means, state
 
     def is_shared(self) -> bool:
-        return not (isinstance(self.at, Word) and self.at == "random")
+        return not (isinstance(self.at, Keyword) and self.at == "random")
 
     def is_spike(self, positions: Array) -> Array:
         """Whether each position holds a spike, for any placement but "random"."""
-        if not isinstance(self.at, Word):
+        if not isinstance(self.at, Keyword):
             at = jnp.append(self.at, self.n)
             return at[jnp.searchsorted(at, positions)] == positions
         return positions < self.count if self.at == "first" else positions >= self.n - self.count
+
+    def group_law(self) -> GroupLaw:
+        return GroupLaw.of_spikes(self.n, self.count, self.height / self.sigma)
+
+    def law_in_order(self, n: int) -> GroupLaw:
+        # Spikes placed at random have an order only if they fill no test or every test.
+        spikes = self.is_spike(jnp.arange(n)) if self.is_shared() else jnp.arange(n) < self.count
+        return GroupLaw.of_means(jnp.where(spikes, self.height / self.sigma, 0))
 
     def marginal(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array([0.0, self.height]), np.array([self.n - self.count, self.count], float)
 
     def signals(self) -> Signals:
-        return Signals(dataclasses.replace(self, at="first"), self.count)
+        return Signals(dataclasses.replace(self, at="first"), self.count, height=self.height)
 
 
 class Means(Model):
@@ -82,7 +92,7 @@ class Means(Model):
 
     values: np.ndarray = checked(checks.vector, HEIGHTS)
 
-    fixed: ClassVar[bool] = True
+    mean_law: ClassVar = MeanLaw.GROUPS
 
     @property
     def n(self) -> int:
@@ -94,6 +104,9 @@ class Means(Model):
 
     def is_shared(self) -> bool:
         return True
+
+    def group_law(self) -> GroupLaw:
+        return GroupLaw.of_means(jnp.asarray(self.values) / self.sigma)
 
     def marginal(self) -> tuple[np.ndarray, np.ndarray]:
         return self.values, np.ones(self.n)

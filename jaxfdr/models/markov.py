@@ -4,12 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks
-from jaxfdr.draws import Draws
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import HEIGHTS, SIZES, Model
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import real, whole
+from jaxfdr.models.base import HEIGHTS, Model
+from jaxfdr.models.evidence import SIZES
 from jaxfdr.models.priors import NormalSlab, TwoPoint
-from jaxfdr.spec import real, whole
+from jaxfdr.numerics.draws import Draws
 
 
 class MarkovMeans(Model):

@@ -1,6 +1,5 @@
 """The noise that is added to the means."""
 
-import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -8,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks
-from jaxfdr.draws import Draws
-from jaxfdr.errors import InputError
-from jaxfdr.runtime import computed_once
-from jaxfdr.spec import Spec, checked, derived, is_built_in, real
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import Spec, checked, derived, is_built_in, real
+from jaxfdr.models.evidence import NoiseLaw
+from jaxfdr.numerics.draws import Draws
 
 LARGEST_COVARIANCE = 5000
 
@@ -20,24 +19,21 @@ LARGEST_COVARIANCE = 5000
 class Noise(Spec):
     """Draws the noise of each tile in turn, in units of sigma."""
 
-    #: Whether the order of the tests leaves the joint law unchanged.
-    exchangeable: ClassVar[bool] = False
-    sealed: ClassVar = dict.fromkeys(("exchangeable", "is_normal"), "define init and draw alone")
+    sealed: ClassVar = {"law": "define init and draw alone"}
 
     @property
-    def is_normal(self) -> bool:
-        """Whether each test's noise is known to be N(0, 1)."""
-        return is_built_in(self) and self.finite_moments == math.inf
-
-    @property
-    def finite_moments(self) -> float:
-        """E |noise|^r is finite for every r below this."""
-        return math.inf
+    def law(self) -> NoiseLaw:
+        """What the engines may rely on."""
+        return NoiseLaw(normal=is_built_in(self))
 
     @property
     def size(self) -> int | None:
         """The number of tests that the noise describes, or None for any number."""
         return None
+
+    def require_size(self, size: int) -> None:
+        if self.size not in (None, size):
+            raise InputError(f"The noise describes {self.size} tests, but the model has {size}.")
 
     def init(self, draws: Draws) -> Any:
         """The state before the first tile."""
@@ -58,13 +54,17 @@ class Noise(Spec):
 class Independent(Noise):
     """Independent N(0, 1)."""
 
-    exchangeable: ClassVar[bool] = True
+    law: ClassVar = NoiseLaw(normal=True, independent=True, exchangeable=True)
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
         return draws.normal(), state
 
     def score(self, noise: Array) -> Array:
         return noise
+
+
+def require_noise(name: str, value: Any) -> Noise:
+    return checks.instance(name, value, Noise, "a noise such as AR1(rho=0.5)")
 
 
 def _shared_normals(draws: Draws, count: int) -> Array:
@@ -92,7 +92,7 @@ class Equicorrelated(Noise):
 
     rho: float = real("[0, 1]")
 
-    exchangeable: ClassVar[bool] = True
+    law: ClassVar = NoiseLaw(normal=True, exchangeable=True)
 
     def init(self, draws: Draws) -> Array:
         return _shared_normals(draws, 1)
@@ -201,19 +201,12 @@ class StudentT(Noise):
 
     df: float = real("(2, 1e9]")
 
-    exchangeable: ClassVar[bool] = True
-
     @property
-    def finite_moments(self) -> float:
-        return self.df
+    def law(self) -> NoiseLaw:
+        return NoiseLaw(independent=True, exchangeable=True, moments=self.df)
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
-        # Bailey's polar method: stretch the radius of a normal pair, and keep one coordinate.
-        first, second = computed_once(draws.normal(0)), draws.normal(1)
-        stretch = computed_once(
-            jnp.maximum((first * first + second * second) * jnp.float32(1 / self.df), 1e-20)
-        )
-        return first * jnp.sqrt(jnp.expm1(stretch) / stretch), state
+        return draws.student_t(self.df), state
 
     def score(self, noise: Array) -> Array:
         return (self.df + 1) * noise / (self.df + noise * noise)

@@ -2,33 +2,52 @@
 
 import dataclasses
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks, gaussian
-from jaxfdr.draws import Draws
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import HEIGHTS, SIZES, Model, Signals
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import checked, is_built_in, real, whole
+from jaxfdr.models.base import HEIGHTS, Model
+from jaxfdr.models.evidence import SIZES, MeanLaw, Signals
 from jaxfdr.models.fixed import Spikes
-from jaxfdr.spec import checked, real, whole
+from jaxfdr.models.groups import GroupLaw
+from jaxfdr.models.vetting import draws_its_atoms
+from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.draws import Draws
 
 _MOST_ATOMS_COMPARED = 32
 
 
 class IIDModel(Model):
-    """Independent means with one law. Defining `law` opens the exact engine."""
+    """Independent means with one law. Its `law` opens the exact engine and the tail path."""
+
+    mean_law: ClassVar = MeanLaw.IID
 
     @abstractmethod
     def law(self) -> tuple[Array, Array]:
         """Atoms and their probabilities, as a function of the fields that JAX can trace."""
 
+    def group_law(self) -> GroupLaw:
+        atoms, weights = map(jnp.asarray, self.law())
+        return GroupLaw(jnp.array([self.n], float), atoms[None] / self.sigma, weights[None])
+
+    def signals(self) -> Signals | None:
+        atoms, counts = self.marginal()
+        if not (is_built_in(self) or draws_its_atoms(self, atoms)):
+            return None
+        weights = np.where(atoms != 0, counts, 0)
+        shares = weights if weights.any() else counts
+        source = Prior(self.n, atoms, shares / shares.sum(), noise=self.noise, sigma=self.sigma)
+        return Signals(source, self.n, min(1.0, weights.sum() / counts.sum()))
+
     def marginal(self) -> tuple[np.ndarray, np.ndarray]:
         with jax.enable_x64(True):
-            atoms, weights = jax.device_get(self.law())
+            atoms, weights = (np.asarray(each, float) for each in self.law())
         return atoms, self.n * weights
 
 
@@ -47,7 +66,7 @@ class TwoPoint(IIDModel):
 
     def signals(self) -> Signals:
         source = Spikes(self.n, self.n, self.height, at="first", noise=self.noise, sigma=self.sigma)
-        return Signals(source, self.n, self.prob)
+        return Signals(source, self.n, self.prob, self.height)
 
 
 class Prior(IIDModel):
@@ -69,11 +88,6 @@ class Prior(IIDModel):
 
     def law(self) -> tuple[Array, Array]:
         return jnp.asarray(self.atoms), jnp.asarray(self.weights / self.weights.sum())
-
-    def signals(self) -> Signals:
-        weights = np.where(self.atoms != 0, self.weights, 0)
-        source = dataclasses.replace(self, weights=weights / weights.sum()) if weights.any() else self
-        return Signals(source, self.n, min(1.0, weights.sum() / self.weights.sum()))
 
 
 class NormalSlab(IIDModel):

@@ -5,22 +5,23 @@ Every set constrains |mean| alone, so its methods take the sizes of the means.
 """
 
 import math
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
-from jaxfdr.spec import Spec, real, whole
+from jaxfdr.core.spec import Spec, real, whole
 
 #: The means that a search may try: of either sign, or those of at least 0.
 SIGNS = ("both", "positive")
 
 
 class Constraint(Spec):
-    """No constraint at all. Subclasses work on NumPy and JAX arrays alike."""
+    """A set. Its methods work on NumPy and JAX arrays alike."""
 
+    @abstractmethod
     def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
         """A nearby member of the set, for heights that are not negative."""
-        return heights, counts
 
     def most_spikes(self, n: int) -> int:
         """How many means may be non-zero."""
@@ -41,6 +42,13 @@ class Constraint(Spec):
     def budget(self, n: int) -> float:
         """A bound on the mean cost of a test."""
         return math.inf
+
+
+class Unconstrained(Constraint):
+    """Any means."""
+
+    def shrink(self, heights: Any, counts: Any, n: int) -> tuple[Any, Any]:
+        return heights, counts
 
 
 class Box(Constraint):

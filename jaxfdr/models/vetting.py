@@ -8,30 +8,47 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxfdr.draws import Draws, key_for
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import Model
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.probing import blaming, once_for_each, traced_shapes
+from jaxfdr.core.spec import is_built_in, with_array_leaves
+from jaxfdr.models.evidence import SIZES, BaseModel, Evidence, MeanLaw
 from jaxfdr.models.noise import Noise
-from jaxfdr.models.priors import IIDModel
-from jaxfdr.probing import blaming, once_for_each, traced_shapes
-from jaxfdr.spec import is_built_in
+from jaxfdr.numerics.draws import Draws, key_for
 
 _ROWS, _LANES = 32, 1 << 15
 _STANDARD_ERRORS = 6  # a sound model fails by chance less than once in a million
 _QUADRATURE_ERROR = 1e-3  # relative: a law may stand for a continuous one
 
 
-def vet_model(model: Any) -> None:
-    """Refuses a model, or any model or noise inside it, that would give a wrong figure or a traceback."""
+def require_model(model: Any) -> Any:
+    """Refuses all but a model, and one that would give a wrong figure or a traceback."""
+    checks.instance("The model", model, BaseModel, "a model such as Spikes(n=1000, count=50, height=3.0)")
+    if checks.is_traced(model):
+        return model
+    n = checks.whole("The model's n", getattr(model, "n", None), SIZES)
     for part in vars(model).values():
         if isinstance(part, Noise) and not is_built_in(part):
             _vet_draws(part, part.size or _ROWS)
-        elif isinstance(part, Model):
-            vet_model(part)
-    if not (is_built_in(model) or model.responds_to_noise()):
-        _vet_draws(model, model.n)
-        if isinstance(model, IIDModel):
+        elif isinstance(part, BaseModel):
+            require_model(part)
+    if not (is_built_in(model) or model.is_interactive):
+        _vet_draws(model, n)
+        if model.mean_law is MeanLaw.IID:
             _vet_law(model)
+    return model
+
+
+def draws_its_atoms(model: Any, atoms: np.ndarray) -> bool:
+    """Whether an iid model's law is its very law, and does not stand for a continuous one."""
+    with jax.enable_x64(True):
+        means = np.asarray(_drawn(with_array_leaves(model), _tile(0, _LANES)))[: model.n]
+    return bool(np.isin(means.astype(np.float32), atoms.astype(np.float32)).all())
+
+
+def _methods(source: Any) -> tuple[str, str]:
+    """The names of the two methods that its author wrote."""
+    return ("init", "draw") if hasattr(source, "draw") else ("first_state", "observe")
 
 
 def _tile(first: int, lanes: int, rows: int = _ROWS, start: int = 0) -> Draws:
@@ -39,36 +56,42 @@ def _tile(first: int, lanes: int, rows: int = _ROWS, start: int = 0) -> Draws:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _drawn(source: Model | Noise, draws: Draws, tiles: int = 1) -> Any:
-    def step(state: Any, index: Any) -> Any:
-        values, state = source.draw(draws.at(draws.start + index * draws.rows, draws.rows), state)
-        return state, jnp.broadcast_to(values, (draws.rows, draws.lanes)).astype(float)
+def _drawn(source: Any, draws: Draws, tiles: int = 1) -> Any:
+    """Means, noise or statistics, shaped (tests, lanes)."""
+    first, following = (getattr(source, name) for name in _methods(source))
 
-    return jax.lax.scan(step, source.init(draws), jnp.arange(tiles))[1].reshape(-1, draws.lanes)
+    def step(state: Any, index: Any) -> Any:
+        values, state = following(draws.at(draws.start + index * draws.rows, draws.rows), state)
+        return state, jnp.broadcast_to(jax.tree.leaves(values)[0], (draws.rows, draws.lanes)).astype(float)
+
+    return jax.lax.scan(step, first(draws), jnp.arange(tiles))[1].reshape(-1, draws.lanes)
 
 
 @once_for_each
-def _vet_draws(source: Model | Noise, n: int) -> None:
-    name = type(source).__name__
-    draws = _tile(0, 48)
-    state = traced_shapes(source, "init", lambda own, draws: own.init(draws), source, draws)
-    found = traced_shapes(source, "draw", lambda own, *rest: own.draw(*rest), source, draws, state)
+def _vet_draws(source: Any, n: int) -> None:
+    first, following = _methods(source)
+    name, draws = f"{type(source).__name__}.{following}", _tile(0, 48)
+    found = traced_shapes(source, following, draws, traced_shapes(source, first, draws))
+    tile = found[0] if isinstance(found, tuple) and len(found) == 2 else None
     shapes = (
-        [(_ROWS, 48)] if isinstance(source, Noise) else [(_ROWS, 48), (_ROWS, 1), (1, 48), (48,), (1, 1), ()]
+        {(_ROWS, 48)} if isinstance(source, Noise) else {(_ROWS, 48), (_ROWS, 1), (1, 48), (48,), (1, 1), ()}
     )
-    if not (isinstance(found, tuple) and len(found) == 2 and getattr(found[0], "shape", None) in shapes):
-        raise InputError(
-            f"{name}.draw must return an array of shape (draws.rows, draws.lanes), and the state."
-        )
-    with blaming(f"{name}.draw"):
+    if tile is None or not shapes.issuperset(each.shape for each in jax.tree.leaves(tile)):
+        raise InputError(f"{name} must return an array of shape (draws.rows, draws.lanes), and the state.")
+    if following == "observe" and not (
+        isinstance(tile, Evidence) and source.has_loss == (tile.errors is not None)
+    ):
+        raise InputError(f"{name} must return Evidence, with errors if and only if the class sets has_loss.")
+    with blaming(name):
         whole, part = (
-            np.asarray(each)[:n] for each in (_drawn(source, draws), _drawn(source, _tile(24, 24, 16), 2))
+            np.asarray(_drawn(source, draws))[:n],
+            np.asarray(_drawn(source, _tile(24, 24, 16), 2))[:n],
         )
-    if not np.isfinite(whole).all():
-        raise InputError(f"{name}.draw gave NaN or infinite values.")
+    if np.isnan(whole).any():
+        raise InputError(f"{name} gave a NaN.")
     if not np.allclose(whole[:, 24:], part, rtol=1e-3, atol=1e-4):
         raise InputError(
-            f"{name}.draw gives a test another value when the tile has another shape; take all randomness "
+            f"{name} gives a test another value when the tile has another shape; take all randomness "
             "from draws, count tests with draws.positions, and carry the rest in the state."
         )
 
@@ -80,9 +103,9 @@ def _features(means: np.ndarray) -> np.ndarray:
 
 
 @once_for_each
-def _vet_law(model: IIDModel) -> None:
+def _vet_law(model: Any) -> None:
     name = type(model).__name__
-    traced_shapes(model, "law", lambda own: own.law(), model)
+    traced_shapes(model, "law")
     with blaming(f"{name}.law"):
         atoms, weights = (np.asarray(each, float) for each in model.law())
     is_law = atoms.ndim == 1 and atoms.shape == weights.shape and np.isfinite(atoms).all()

@@ -6,7 +6,7 @@ mean 1, for a spike and for a null. Streams use the risk of each test given the 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -14,20 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr import gaussian
-from jaxfdr.metrics import Outcome, Scoring
-from jaxfdr.models.base import Model
-from jaxfdr.models.fixed import Spikes
-from jaxfdr.models.noise import Independent
-from jaxfdr.models.priors import Prior, TwoPoint
-from jaxfdr.procedures.base import Procedure, Stream
-from jaxfdr.procedures.selectors import SingleStepRule, StepUpRule
-from jaxfdr.spec import is_built_in, with_array_leaves
+from jaxfdr.core.metrics import Term
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.models.evidence import BaseModel, Signals
+from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.runtime import computed_once
 
 FEWEST_REPLICATES = 2000
 _NOISIEST = 0.04  # as a relative standard error: some 600 events
 _ROUNDING = 1e-6
-_MOST_ATOMS = 16
 # The table has 256 entries for each halving of the level, from 1 down to 2^-64.
 # An entry's index is the leading bits of the level as a float32.
 _DROPPED_BITS = 15
@@ -35,101 +30,110 @@ _ENTRIES = 64 * 256 + 1
 _FIRST_ENTRY = (127 - 64) << 8
 
 
-class LeaveOneOut(eqx.Module):
-    """For spikes of one `height`, in units of sigma."""
+class Controls(eqx.Module):
+    """Adds `columns` to a replicate's outcome. Those in `summed` are sums over its tests."""
+
+    columns: eqx.AbstractClassVar[tuple[str, ...]]
+    summed: ClassVar[tuple[str, ...]] = ()
+
+    def terms(self, loss: Array, levels: Any, present: Array) -> dict[str, Array]:
+        """What each test adds to the `summed` columns."""
+        return {}
+
+    def of_totals(self, totals: dict[str, Array], threshold: Any, sides: int) -> dict[str, Array]:
+        """The other columns."""
+        return {}
+
+    def means(self) -> dict[Term, float]:
+        """The known mean of each column that can serve as a control."""
+        return dict.fromkeys(self.columns, 0.0)
+
+
+class NoControls(Controls):
+    """Plain averages."""
+
+    columns: ClassVar = ()
+
+
+class LeaveOneOut(Controls):
+    """For spikes of one `height`, in units of sigma, and these expected numbers of spikes and nulls."""
 
     height: Any
+    spikes: Any
+    nulls: Any
 
-    def weighted(self, outcome: Outcome, threshold: Array, sides: int) -> Outcome:
-        """Fills the controls: their means are the expected numbers of spikes and of nulls."""
+    columns: ClassVar = ("weighted_spikes", "weighted_nulls")
+
+    @staticmethod
+    def of(model: BaseModel, signals: Signals) -> "LeaveOneOut":
+        spikes = signals.trials * (1.0 if signals.prob is None else signals.prob) * bool(signals.height)
+        return LeaveOneOut((signals.height or 0) / model.sigma, spikes, model.n - spikes)
+
+    def of_totals(self, totals: dict[str, Array], threshold: Any, sides: int) -> dict[str, Array]:
         cutoff = threshold.astype(jnp.float32)
         height = jnp.float32(self.height)
         power = gaussian.fast_pvalue(cutoff - height, 1)
         if sides == 2:
             power += gaussian.fast_pvalue(cutoff + height, 1)
         # A chance is never quite 0, so a replicate without rejections gives 0.
-        first = outcome.true_rejections / power
-        second = outcome.false_rejections / gaussian.fast_pvalue(cutoff, sides)
-        return outcome._replace(first_control=first, second_control=second)
+        false = totals["false_rejections"]
+        weighted = (totals["rejections"] - false) / power, false / gaussian.fast_pvalue(cutoff, sides)
+        return dict(zip(self.columns, weighted, strict=True))
+
+    def means(self) -> dict[Term, float]:
+        return {"weighted_spikes": self.spikes, "weighted_nulls": self.nulls, "non_nulls": self.spikes}
 
 
-class ConditionalRisk(eqx.Module):
+class ConditionalRisk(Controls):
     """The risk of one test under an iid prior, as a table over its two-sided level."""
 
     values: Any
     slopes: Any
 
-    def surprise(self, loss: Array, level: Array) -> Array:
+    columns: ClassVar = ("unexpected_loss",)
+    summed: ClassVar = columns
+
+    @staticmethod
+    def of(model: BaseModel) -> "ConditionalRisk":
+        return _conditional_risk(with_array_leaves(model))
+
+    def terms(self, loss: Array, levels: Any, present: Array) -> dict[str, Array]:
         """The loss less its mean given the past, or 0 for a float32 level below the table."""
-        bits = lax.bitcast_convert_type(level, jnp.int32)
+        bits = lax.bitcast_convert_type(levels, jnp.int32)
         entry = (bits >> _DROPPED_BITS) - _FIRST_ENTRY
         within = (bits & ((1 << _DROPPED_BITS) - 1)).astype(jnp.float32)
         index = jnp.clip(entry, 0, _ENTRIES - 1).astype(jnp.uint32)
         value, slope = (table.at[index].get(mode="promise_in_bounds") for table in (self.values, self.slopes))
-        return jnp.where(entry >= 0, loss - (value + slope * within), 0)
+        return {
+            "unexpected_loss": computed_once(
+                jnp.where(present & (entry >= 0), loss - (value + slope * within), 0)
+            )
+        }
 
 
 @jax.jit
-def _conditional_risk(model: TwoPoint | Prior) -> ConditionalRisk:
+def _conditional_risk(model: Any) -> ConditionalRisk:
     bits = (_FIRST_ENTRY + jnp.arange(_ENTRIES, dtype=jnp.int32)) << _DROPPED_BITS
     levels = lax.bitcast_convert_type(bits, jnp.float32).astype(jnp.float64)
-    atoms, weights = model.law()
-    cutoffs = gaussian.finite_cutoff(levels, 2)
-    risks = weights @ gaussian.testimator(atoms[:, None] / model.sigma, cutoffs, 2)[1]
+    risks = model.group_law().rates(gaussian.finite_cutoff(levels, 2), 2).loss[:, 0]
     slopes = jnp.diff(risks, append=risks[-1]) / 2.0**_DROPPED_BITS
     return ConditionalRisk(risks.astype(jnp.float32), slopes.astype(jnp.float32))
 
 
-def choose_controls(
-    model: Model, procedures: Sequence[Procedure], scoring: Scoring
-) -> LeaveOneOut | ConditionalRisk | None:
-    """Controls that serve every procedure of the call. Serving some would spoil the pairing with the rest."""
-    if type(model.noise) is not Independent:
-        return None
-    # At a level of 0 no test can pass, and the identity fails.
-    leaves_one_out = all(
-        isinstance(each, StepUpRule | SingleStepRule)
-        and (is_built_in(each) or each.level(1.0, 1.0 * model.n) > 0)
-        for each in procedures
-    )
-    if leaves_one_out and isinstance(model, Spikes | TwoPoint) and model.height >= 0:
-        return LeaveOneOut(model.height / model.sigma)
-    few_atoms = isinstance(model, TwoPoint) or (isinstance(model, Prior) and len(model.atoms) <= _MOST_ATOMS)
-    plain = all(
-        isinstance(p, Stream) and type(p).shrinkage is Procedure.shrinkage and p.sides == 2
-        for p in procedures
-    )
-    if few_atoms and plain and scoring.loss is None:
-        return _conditional_risk(with_array_leaves(model))
-    return None
-
-
-def control_means(controls: LeaveOneOut | ConditionalRisk, model: Model) -> dict[str, float]:
-    """The known mean of each field of `Outcome` that serves as a control."""
-    if isinstance(controls, ConditionalRisk):
-        return {"first_control": 0.0}
-    signals = model.signals()
-    assert signals is not None
-    spikes = signals.trials * (1 if signals.prob is None else signals.prob) * bool(controls.height)
-    means = {"first_control": spikes, "second_control": model.n - spikes}
-    return means if model.fixed else means | {"non_nulls": spikes}
-
-
 def regress_out(
-    means: np.ndarray, covariance: np.ndarray, known: dict[str, float]
+    means: np.ndarray, covariance: np.ndarray, columns: Sequence[Term], known: dict[Term, float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Corrects each procedure's mean loss by its regression on the controls, and the covariance to match.
 
     A control is left out if it rests on few events, or misses its mean as one with an unseen tail would.
     """
-    fields = Outcome._fields
     means = means.copy()
     targets = np.array(list(known.values()))
     change = np.eye(means.size)
     rounding = np.zeros(means.size)
-    for start in range(0, means.size, len(fields)):
-        loss, rejections = (start + fields.index(name) for name in ("loss", "rejections"))
-        places = start + np.array([fields.index(name) for name in known])
+    for start in range(0, means.size, len(columns)):
+        loss, rejections = (start + columns.index(name) for name in ("loss", "rejections"))
+        places = start + np.array([columns.index(name) for name in known])
         errors = means.flat[places] - targets
         spreads = np.sqrt(covariance[places, places])
         sizes = np.where(targets > 0, targets, means.flat[loss])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr.draws import Draws
+from jaxfdr.numerics.draws import Draws
 
 _SHORTEST_TABLE = 1024  # so that a sweep seldom changes its shape
 

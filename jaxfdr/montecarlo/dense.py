@@ -7,76 +7,64 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr import gaussian
-from jaxfdr.draws import Draws
-from jaxfdr.models.base import Model
+from jaxfdr.core.spec import is_wholly_built_in
+from jaxfdr.models.evidence import EvidenceModel
 from jaxfdr.montecarlo.faults import fault
-from jaxfdr.montecarlo.sheet import Sheet
+from jaxfdr.montecarlo.stored import StoredTests
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
+from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.draws import Draws
+from jaxfdr.numerics.runtime import computed_once
 from jaxfdr.procedures.base import LEAST_LEVEL, Stream
-from jaxfdr.runtime import computed_once
-from jaxfdr.spec import is_built_in, is_wholly_built_in
-
-MEAN_PART, NOISE_PART = 0, 1
-
-
-def narrow_means(model: Model, means: Array, present: Array) -> Array:
-    """The means as a `Tile` holds them."""
-    means = jnp.asarray(means, jnp.float64) * (1 / model.sigma)
-    narrow = means.astype(jnp.float32)
-    # A mean too small for float32 is still not a null.
-    narrow = jnp.where((narrow == 0) & (means != 0), jnp.copysign(jnp.float32(1e-30), narrow), narrow)
-    return jnp.where(present, narrow, 0)
 
 
 class ModelRun(NamedTuple):
-    """A model part of the way through its tests."""
-
-    mean_state: Any
-    noise_state: Any
-
-    @staticmethod
-    def start(model: Model, draws: Draws) -> "ModelRun":
-        return ModelRun(model.init(draws.part(MEAN_PART)), model.noise.init(draws.part(NOISE_PART)))
-
-    def next_tile(self, model: Model, draws: Draws, length: Array) -> tuple[Tile, "ModelRun"]:
-        """The tests of `draws`, in replicates that end after `length` tests."""
-        noise, noise_state = model.noise.draw(draws.part(NOISE_PART), self.noise_state)
-        if not is_built_in(model.noise):  # a NaN would pass for a slot without a test, where this is refused
-            noise = jnp.where(jnp.isnan(noise), jnp.inf, noise)
-        mean, mean_state = model.respond(draws.part(MEAN_PART), noise, self.mean_state)
-        present = draws.positions < length
-        tile = Tile(
-            narrow_means(model, mean, present), jnp.where(present, noise.astype(jnp.float32), jnp.nan)
-        )
-        return tile, ModelRun(mean_state, noise_state)
-
-
-class StreamRun(NamedTuple):
-    """A stream procedure part of the way through."""
+    """A model part of the way through its tests. `spoiled` marks the replicates in which it gave a NaN."""
 
     state: Any
-    tally: Tally
-    unresolved: Array
+    spoiled: Array
 
     @staticmethod
-    def start(stream: Stream, scorer: Scorer) -> "StreamRun":
-        state = stream.side_by_side(scorer.layout.lanes).init()
-        return StreamRun(state, scorer.empty(), jnp.zeros(scorer.layout.partial, jnp.int32))
+    def start(model: EvidenceModel, draws: Draws) -> "ModelRun":
+        return ModelRun(model.first_state(draws), jnp.zeros(draws.lanes, bool))
 
-    def advance(
-        self, stream: Stream, tile: Tile, pvalues: Array, draws: Draws, scorer: Scorer
-    ) -> "StreamRun":
-        def step(state: Any, pvalue: Array) -> tuple[Any, Array]:
-            state, level = stream.side_by_side(draws.lanes).step(state, pvalue)
-            return state, verdict(pvalue <= level, level)
+    def next_tile(self, model: EvidenceModel, draws: Draws, length: Any) -> tuple[Tile, "ModelRun"]:
+        """The tests of `draws`, in replicates that end after `length` tests."""
+        (statistics, effects, errors), state = model.observe(draws, self.state)
+        present = draws.positions < length
 
-        state, verdicts = draws.scan(step, self.state, pvalues)
-        tally = scorer.add(self.tally, stream, tile, verdicts < 0, jnp.abs(verdicts))
-        return StreamRun(state, tally, self.unresolved + column_sums(~(verdicts > -jnp.inf), scorer.layout))
+        def narrowed(values: Array) -> Array:
+            values = jnp.broadcast_to(values, (draws.rows, draws.lanes))
+            return jnp.where(present, values.astype(jnp.float32), jnp.nan)
+
+        if statistics is not None and model.null_law is not None:
+            statistics = model.null_law.z_scores(statistics)
+        effects = jnp.asarray(effects, float)
+        narrow = effects.astype(jnp.float32)
+        # An effect too small for float32 is still not a null.
+        narrow = jnp.where((narrow == 0) & (effects != 0), jnp.copysign(jnp.float32(1e-30), narrow), narrow)
+        tile = Tile(jnp.where(present, narrow, 0), *jax.tree.map(narrowed, (errors, statistics)))
+        if is_wholly_built_in(model):
+            return tile, ModelRun(state, self.spoiled)
+        missing = present & (jnp.isnan(tile.z) | jnp.isnan(tile.effects))
+        return tile, ModelRun(state, self.spoiled | missing.any(0))
+
+    def fault(self, model: EvidenceModel) -> Array:
+        return fault(f"In a replicate, {type(model).__name__} or its noise gave a NaN.", self.spoiled)
 
 
-def verdict(rejected: Array, level: Array) -> Array:
+def across_lanes(stream: Stream, method: Callable[..., Any]) -> Callable[..., Any]:
+    """A stream's method on many replicates at once."""
+    # A long state vectorises only with the lanes last, and `vmap` would move them to the front.
+    return method if stream.broadcasts else jax.vmap(method)
+
+
+def first_states(stream: Stream, lanes: int) -> Any:
+    """The state before the first test, for `across_lanes`."""
+    return jax.vmap(stream.init, out_axes=-1 if stream.broadcasts else 0, axis_size=lanes)()
+
+
+def verdict(level: Array, rejected: Array) -> Array:
     """All that a tally needs, in one float32: the level, negated by a rejection; -inf or NaN if unresolved.
 
     With a level and its p-value both at the floor, nothing tells which is the smaller.
@@ -94,6 +82,32 @@ def unresolved_fault(stream: Stream, applies: Array) -> Array:
     return fault(f"In a replicate, {type(stream).__name__}'s level {cause}.", applies)
 
 
+class StreamRun(NamedTuple):
+    """A stream procedure part of the way through."""
+
+    state: Any
+    tally: Tally
+    unresolved: Array
+
+    @staticmethod
+    def start(stream: Stream, scorer: Scorer) -> "StreamRun":
+        layout = scorer.layout
+        return StreamRun(
+            first_states(stream, layout.lanes), scorer.empty(), jnp.zeros(layout.partial, jnp.int32)
+        )
+
+    def advance(
+        self, stream: Stream, tile: Tile, pvalues: Array, draws: Draws, scorer: Scorer
+    ) -> "StreamRun":
+        def step(state: Any, pvalue: Array) -> tuple[Any, Array]:
+            state, decision = across_lanes(stream, stream.step)(state, pvalue)
+            return state, verdict(*decision)
+
+        state, verdicts = draws.scan(step, self.state, pvalues)
+        tally = scorer.add(self.tally, stream, tile, verdicts < 0, jnp.abs(verdicts))
+        return StreamRun(state, tally, self.unresolved + column_sums(~(verdicts > -jnp.inf), scorer.layout))
+
+
 def family_size(family: Any) -> int:
     """The number of procedures in a stack."""
     return next(map(len, jax.tree.leaves(family)), 1)
@@ -105,14 +119,14 @@ def map_family(function: Callable[[Any], Any], family: Any) -> Any:
 
 
 def run_dense(
-    model: Model, families: Sequence[Stream], draws: Draws, sheet: Sheet, scorer: Scorer
-) -> tuple[Sheet, list[Array], Array]:
-    """Returns the filled sheet, the outcomes of each stacked family of streams, and any faults."""
+    model: EvidenceModel, families: Sequence[Stream], draws: Draws, stored: StoredTests, scorer: Scorer
+) -> tuple[StoredTests, list[dict[str, Array]], Array]:
+    """Returns the stored tests, the totals of each family of streams, and any faults."""
     rows = scorer.layout.rows
     n = jnp.asarray(model.n, jnp.int64)
 
-    def visit(index: Array, carry: tuple[ModelRun, list[StreamRun], Sheet]) -> Any:
-        source, runs, sheet = carry
+    def visit(index: Array, carry: tuple[ModelRun, list[StreamRun], StoredTests]) -> Any:
+        source, runs, stored = carry
         here = draws.at(index * rows, rows)
         tile, source = source.next_tile(model, here, n)
         if families:
@@ -123,12 +137,13 @@ def run_dense(
             return run.advance(stream, tile, pvalues[stream.sides], here, scorer)
 
         runs = [jax.vmap(advance)(run, family) for run, family in zip(runs, families, strict=True)]
-        return source, runs, sheet.appended(tile) if scorer.layout.capacity else sheet
+        return source, runs, stored.appended(tile) if scorer.layout.capacity else stored
 
     runs = [jax.vmap(lambda s: StreamRun.start(s, scorer), axis_size=family_size(f))(f) for f in families]
-    start = (ModelRun.start(model, draws), runs, sheet)
-    _, runs, sheet = lax.fori_loop(0, scorer.layout.test_tiles(n), visit, start)
-    faults = jnp.zeros(draws.lanes, jnp.int32)
+    start = (ModelRun.start(model, draws), runs, stored)
+    source, runs, stored = lax.fori_loop(0, scorer.layout.test_tiles(n), visit, start)
+    faults, totals = source.fault(model), []
     for run, family in zip(runs, families, strict=True):
         faults = jnp.maximum(faults, unresolved_fault(family, run.unresolved.any((0, 1))))
-    return sheet, [jnp.stack(jax.vmap(scorer.outcome)(run.tally), axis=1) for run in runs], faults
+        totals.append(jax.vmap(scorer.totals, (0, None))(run.tally, family.sides))
+    return stored, totals, faults

@@ -8,7 +8,7 @@ import zlib
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfdr.errors import InputError
+from jaxfdr.core.errors import InputError
 
 _messages: dict[int, str] = {}
 

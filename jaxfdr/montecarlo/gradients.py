@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr import gaussian
-from jaxfdr.draws import Draws
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.priors import pick
+from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.draws import Draws
 from jaxfdr.procedures.base import Procedure, Tests
 from jaxfdr.procedures.decide import rejections
 

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from jaxfdr.draws import ROW_MULTIPLE, tile_count
-from jaxfdr.errors import InputError
+from jaxfdr.core.errors import InputError
+from jaxfdr.numerics.draws import ROW_MULTIPLE, tile_count
 
 MOST_STORED_TESTS = 1 << 24
 MOST_STREAM_TESTS = 10**9
@@ -64,7 +64,7 @@ class Layout(NamedTuple):
 
     @property
     def stored_tiles(self) -> int:
-        """The tiles that a sheet has room for."""
+        """The tiles that the stored tests have room for."""
         if not self.capacity:
             return 0
         # Signals and nulls each end on a tile of their own, which may take one tile more.
@@ -108,7 +108,7 @@ def choose_layout(n: int, demand: Demand, replicates: int, device: Any) -> Layou
 def _capacity(demand: Demand) -> int:
     if not demand.stored:
         return 0
-    # Each chunk clears its sheet, which takes long enough to matter once that is large.
+    # Each chunk clears its storage, which takes long enough to matter once that is large.
     return _next_power(demand.stored, 4 if demand.stored <= 1 << 16 else 2, 4096)
 
 
@@ -160,8 +160,8 @@ def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) ->
     return Layout(lanes, rows, capacity, _UNROLLED_STEPS, tiles, one_block=True, on_accelerator=True)
 
 
-def regression_layout(entries: int, device: Any) -> Layout:
-    """The layout for designs with that many entries. Only its lanes and unrolling matter."""
+def interactive_layout(entries: int, device: Any) -> Layout:
+    """For an interactive model whose state has that many entries. Only the lanes and unrolling matter."""
     if device.platform == "cpu":
         return Layout(16 if entries <= 1 << 20 else 1, 16, 0)
     fitting = _next_power(_memory_of(device) // (256 * entries), 2, 1)

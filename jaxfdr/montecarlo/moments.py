@@ -42,11 +42,9 @@ class Moments(NamedTuple):
         centred = jnp.where(counted, values - (sums / size)[..., None], 0)
         return Moments(size, sums, _products(centred))
 
-    def spread_out(self, kept: np.ndarray) -> "Moments":
-        """The moments of more variables: these where `kept` holds, and zeros elsewhere."""
-        places = np.where(kept, np.cumsum(kept), 0)
-        sums, products = (jnp.pad(each, (1, 0)) for each in (self.sums, self.products))
-        return Moments(self.size, sums[places], products[np.ix_(places, places)])
+    def at(self, index: np.ndarray) -> "Moments":
+        """The moments of these variables. The sums take the shape of `index`."""
+        return Moments(self.size, self.sums[index], self.products[np.ix_(index.ravel(), index.ravel())])
 
     def merged(self, other: "Moments") -> "Moments":
         """Chan's update. `other` must not be empty."""

@@ -1,26 +1,30 @@
-"""Chooses the path and the shapes for a simulation."""
+"""Turns a chosen path into a job: stacks the procedures, and sizes the blocks and chunks."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxfdr.errors import InputError
-from jaxfdr.metrics import Scoring
-from jaxfdr.models.base import Model
-from jaxfdr.models.noise import Independent
-from jaxfdr.models.regression import Regression
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.models.evidence import MeanLaw
+from jaxfdr.montecarlo.controls import Controls, NoControls
 from jaxfdr.montecarlo.kernel import Job
-from jaxfdr.montecarlo.layout import Demand, Layout, choose_layout, regression_layout
+from jaxfdr.montecarlo.layout import Demand, Layout, choose_layout, interactive_layout
 from jaxfdr.montecarlo.tail import Tail
-from jaxfdr.montecarlo.tail_bound import plan_tail
-from jaxfdr.procedures.base import Battery, Procedure, Stream, Thresholding
-from jaxfdr.spec import with_array_leaves
+from jaxfdr.procedures.base import Form, Procedure
 
-METHODS = ("auto", "dense", "tail")
 _CPU_CHUNK_TESTS = 1 << 23
-_MOST_TESTS_ALWAYS_DRAWN = 64  # one tile of tail nulls costs about as much as these
+
+
+class Path(NamedTuple):
+    """The model to draw from, the tail to draw after it if any, and the reason, for people."""
+
+    source: Any
+    tail: tuple[Tail, Demand] | None
+    why: str
 
 
 class Plan(NamedTuple):
@@ -30,6 +34,7 @@ class Plan(NamedTuple):
     chunk_size: int
     tests: int
     order: list[int]
+    why: str
 
     @property
     def block_bytes(self) -> int:
@@ -42,11 +47,11 @@ class Plan(NamedTuple):
         return "dense" if self.job.tail is None else "tail"
 
 
-def _families(procedures: Sequence[Procedure], streams: bool) -> tuple[tuple[Any, ...], list[int]]:
-    """The streams, or the batteries, with those of one form stacked; and their indices in that order."""
+def _families(procedures: Sequence[Procedure], forms: Form) -> tuple[tuple[Any, ...], list[int]]:
+    """The procedures of these forms, with those of one class stacked; and their indices in that order."""
     members: dict[Any, list[int]] = {}
     for index, procedure in enumerate(procedures):
-        if isinstance(procedure, Stream) == streams:
+        if procedure.form in forms:
             leaves, structure = jax.tree.flatten(procedure)
             members.setdefault((structure, *map(np.shape, leaves)) if leaves else index, []).append(index)
     stacked = tuple(
@@ -57,51 +62,43 @@ def _families(procedures: Sequence[Procedure], streams: bool) -> tuple[tuple[Any
 
 
 def make_plan(
-    model: Model, procedures: Sequence[Procedure], scoring: Scoring, method: str, replicates: int, device: Any
+    model: Any,
+    procedures: Sequence[Any],
+    scoring: Scoring,
+    path: Path,
+    controls: Controls,
+    replicates: int,
+    device: Any,
 ) -> Plan:
-    """Takes the tail path wherever it is valid and pays, unless `method` says otherwise."""
-    procedures = [each.within(model.n) if isinstance(each, Stream) else each for each in procedures]
-    streams, stream_order = _families(procedures, streams=True)
-    batteries, battery_order = _families(procedures, streams=False)
-    source, tail = model, None
-    if isinstance(model, Regression):
-        if batteries or method == "tail" or scoring.loss is not None or scoring.oracle == "threshold":
-            raise InputError(
-                "A Regression needs stream procedures, squared loss, and the ideal or count oracle."
-            )
-        array_size = model.n
-        layout = regression_layout(model.n * model.rows, device)
-        cost = 8 * model.n * (model.rows + 100)
+    n = model.n
+    procedures = [each.for_length(n) if each.form in Form.SEQUENTIAL else each for each in procedures]
+    streams, stream_order = _families(procedures, Form.SEQUENTIAL)
+    batteries, battery_order = _families(procedures, ~Form.SEQUENTIAL)
+    dense = Demand(n, 0, n if batteries else 0, bool(streams), any(each.broadcasts for each in streams))
+    tail, demand = path.tail or (None, dense)
+    array_size = n if model.is_interactive or any(family.form is Form.WHOLE for family in batteries) else 0
+    if model.is_interactive:
+        layout = interactive_layout(model.working_size, device)
+        cost = 8 * (model.working_size + 100 * n)
     else:
-        source, tail, demand = _choose_path(model, procedures, method)
-        array_size = model.n if any(isinstance(family, Battery) for family in batteries) else 0
-        layout = choose_layout(model.n, demand, replicates, device)
+        layout = choose_layout(n, demand, replicates, device)
         cost = max(demand.stored, demand.tests, layout.rows) * (4 if streams or array_size else 1)
-    job = Job(source, streams, batteries, tail, scoring, layout, len(procedures), not model.fixed, array_size)
-    return Plan(with_array_leaves(job), _chunk_size(cost, layout), cost, stream_order + battery_order)
-
-
-def _choose_path(
-    model: Model, procedures: Sequence[Procedure], method: str
-) -> tuple[Model, Tail | None, Demand]:
-    """The model to draw from, the tail to draw after it if any, and the room that they need."""
-    orderless = model.noise.exchangeable and all(isinstance(each, Thresholding) for each in procedures)
-    signals = model.signals() if orderless else None
-    wanted = method == "tail" or (method == "auto" and model.n > _MOST_TESTS_ALWAYS_DRAWN)
-    if wanted and signals and type(model.noise) is Independent:
-        planned = plan_tail(signals, procedures)
-        if planned:
-            return signals.source, *planned
-    if method == "tail":
-        raise InputError(
-            "The tail path needs independent normal noise, fixed or iid means, and fixed cutoffs; "
-            "Storey also needs fixed means, two sides, and one lam that no rejection can pass."
-        )
-    streams = [each for each in procedures if isinstance(each, Stream)]
-    stored = model.n if len(streams) < len(procedures) else 0
-    demand = Demand(model.n, 0, stored, bool(streams), any(each.has_large_state for each in streams))
-    # Where order does not matter, spikes need not be placed.
-    return signals.source if signals and signals.prob is None else model, None, demand
+    terms = dict.fromkeys(term for each in scoring.metrics(1, model.has_loss).values() for term in each.terms)
+    # Fixed means settle two of the totals, which need counting only for a function that might read them.
+    is_settled = model.mean_law is MeanLaw.GROUPS and not any(map(callable, terms))
+    left_out = {"non_nulls", "oracle_loss"} if is_settled else set()
+    totals = (
+        "rejections",
+        "false_rejections",
+        "non_nulls",
+        *(("loss", "oracle_loss") if model.has_loss else ()),
+    )
+    counted = tuple(name for name in totals if name not in left_out)
+    columns = tuple(term for term in terms if term not in left_out)
+    statics = layout, len(procedures), counted, columns + controls.columns, array_size
+    job = with_array_leaves(Job(path.source, streams, batteries, tail, scoring, NoControls(), *statics))
+    job = dataclasses.replace(job, controls=controls)  # whose tables stay in float32
+    return Plan(job, _chunk_size(cost, layout), cost, stream_order + battery_order, path.why)
 
 
 def _chunk_size(cost: int, layout: Layout) -> int:

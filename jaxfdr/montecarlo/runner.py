@@ -16,15 +16,15 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfdr.draws import key_for
-from jaxfdr.errors import InputError
+from jaxfdr.core.errors import InputError
 from jaxfdr.montecarlo.faults import raise_for
 from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
-from jaxfdr.runtime import core_count, in_float64, tuned_jit
+from jaxfdr.numerics.draws import key_for
+from jaxfdr.numerics.runtime import core_count, in_float64, tuned_jit
 
-_SHEET_MEMORY = 4 << 30
+_STORAGE_BYTES = 4 << 30
 # Simulations that run side by side, as a study's cells do, share the cores.
 _free_cores = threading.BoundedSemaphore(max(2, core_count()))
 
@@ -37,7 +37,7 @@ def worker_count(plan: Plan, devices: Sequence[Any]) -> int:
         return 1  # collectives must start in the same order everywhere
     if devices[0].platform != "cpu":
         return 2  # one chunk runs while the next is dispatched
-    return max(1, min(core_count(), _SHEET_MEMORY // plan.block_bytes))
+    return max(1, min(core_count(), _STORAGE_BYTES // plan.block_bytes))
 
 
 @functools.cache

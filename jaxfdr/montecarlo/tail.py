@@ -11,18 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr import gaussian
-from jaxfdr.draws import Draws
-from jaxfdr.elementary import polynomial_fit
-from jaxfdr.models.base import Model
+from jaxfdr.models.evidence import EvidenceModel
 from jaxfdr.montecarlo.counts import Count
 from jaxfdr.montecarlo.dense import ModelRun
 from jaxfdr.montecarlo.layout import Layout
-from jaxfdr.montecarlo.sheet import Sheet
+from jaxfdr.montecarlo.stored import StoredTests
 from jaxfdr.montecarlo.tally import Tile
-from jaxfdr.runtime import computed_once
-
-NULL_PART, COUNT_PART = 2, 3
+from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.draws import COUNT_PART, NULL_PART, Draws
+from jaxfdr.numerics.elementary import polynomial_fit
+from jaxfdr.numerics.runtime import computed_once
 
 _log_ratio = polynomial_fit(lambda u: -np.log1p(-u) / u, 0, 0.25, degree=6)
 
@@ -40,22 +38,24 @@ class Tail(NamedTuple):
     ceiling: Any = 1.0
 
 
-def fill_tail(source: Model, tail: Tail, draws: Draws, sheet: Sheet, layout: Layout) -> Sheet:
-    """Fills the sheet with the leading means of `source`, and then with nulls."""
+def fill_tail(
+    source: EvidenceModel, tail: Tail, draws: Draws, stored: StoredTests, layout: Layout
+) -> StoredTests:
+    """Stores the leading means of `source`, and then nulls."""
     signals = tail.signals.draw(draws.part(COUNT_PART))
 
-    def add_signals(index: Array, carry: tuple[ModelRun, Sheet]) -> tuple[ModelRun, Sheet]:
-        run, sheet = carry
+    def add_signals(index: Array, carry: tuple[ModelRun, StoredTests]) -> tuple[ModelRun, StoredTests]:
+        run, stored = carry
         tile, run = run.next_tile(source, draws.at(index * draws.rows, draws.rows), signals)
-        return run, sheet.appended(tile)
+        return run, stored.appended(tile)
 
-    start = ModelRun.start(source, draws), sheet
-    _, sheet = lax.fori_loop(0, layout.test_tiles(signals.max()), add_signals, start)
+    start = ModelRun.start(source, draws), stored
+    _, stored = lax.fori_loop(0, layout.test_tiles(signals.max()), add_signals, start)
     # A random count of nulls comes only with a fixed count of signals, so the two never share a draw.
     nulls = source.n - signals if tail.nulls is None else tail.nulls.draw(draws.part(COUNT_PART))
-    end = _add_nulls(nulls, tail, draws.part(NULL_PART), sheet, layout)
+    end = _add_nulls(nulls, tail, draws.part(NULL_PART), stored, layout)
     return dataclasses.replace(
-        end.sheet, undrawn=jnp.broadcast_to(jnp.maximum(nulls - end.drawn, 0), draws.lanes)
+        end.stored, undrawn=jnp.broadcast_to(jnp.maximum(nulls - end.drawn, 0), draws.lanes)
     )
 
 
@@ -64,7 +64,7 @@ class _Descent(NamedTuple):
 
     drawn: Array
     total: Array
-    sheet: Sheet
+    stored: StoredTests
 
 
 def _exponential(uniform: Array) -> Array:
@@ -72,11 +72,11 @@ def _exponential(uniform: Array) -> Array:
     return jnp.where(uniform < 0.25, uniform * _log_ratio(uniform), -jnp.log(1 - uniform))
 
 
-def _add_nulls(nulls: Array, tail: Tail, draws: Draws, sheet: Sheet, layout: Layout) -> _Descent:
+def _add_nulls(nulls: Array, tail: Tail, draws: Draws, stored: StoredTests, layout: Layout) -> _Descent:
     enough = -jnp.log1p(-tail.depth / tail.ceiling)
 
     def unfinished(descent: _Descent) -> Array:
-        has_room = descent.sheet.used < layout.stored_tiles
+        has_room = descent.stored.used < layout.stored_tiles
         return jnp.any((descent.total <= enough) & (descent.drawn < nulls)) & has_room
 
     def accumulate(total: Array, gap: Array) -> tuple[Array, Array]:
@@ -93,9 +93,9 @@ def _add_nulls(nulls: Array, tail: Tail, draws: Draws, sheet: Sheet, layout: Lay
         size = gaussian.fast_cutoff(pvalues, sides=2)
         noise = jnp.where(left > 0, jnp.where(uniform > 0, size, -size), jnp.nan)
         tile = Tile(jnp.zeros((), jnp.float32), noise)
-        return _Descent(descent.drawn + draws.rows, total, descent.sheet.appended(tile))
+        return _Descent(descent.drawn + draws.rows, total, descent.stored.appended(tile))
 
-    start = _Descent(jnp.int64(0), jnp.zeros(draws.lanes), sheet)
+    start = _Descent(jnp.int64(0), jnp.zeros(draws.lanes), stored)
     if layout.tiles:
         return lax.fori_loop(0, layout.tiles.tail_nulls, lambda _, descent: add_tile(descent), start)
     return lax.while_loop(unfinished, add_tile, start)

@@ -16,18 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxfdr import gaussian
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import Signals
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.models.evidence import Signals
 from jaxfdr.montecarlo.counts import Count, binomial_count, binomial_range
 from jaxfdr.montecarlo.layout import MOST_STORED_TESTS, Demand, require_storable
 from jaxfdr.montecarlo.tail import Tail
-from jaxfdr.procedures.adaptive import Storey
-from jaxfdr.procedures.base import Procedure, signed_square
+from jaxfdr.numerics import gaussian
+from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.batteries import BH
-from jaxfdr.procedures.penalized import PenalizedRule
-from jaxfdr.procedures.selectors import CutoffRule
-from jaxfdr.spec import with_array_leaves
+from jaxfdr.procedures.scores import signed_square
 
 #: The chance that the bound fails in a replicate: once in 10^18.
 FAILURE = 1e-18
@@ -55,12 +53,12 @@ def _pvalue_floors(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @jax.jit
-def _deepest_level(rule: CutoffRule, n: Any, ends: Any, floors: Any) -> Any:
+def _deepest_level(rule: Any, n: Any, ends: Any, floors: Any) -> Any:
     """A two-sided p-value above which `rule` rejects nothing, if no span of ranks is below its floor."""
-    largest = rule.largest_size(n) if isinstance(rule, PenalizedRule) else None
+    largest = rule.largest_size(n) if rule.form is Form.PENALIZED else None
     ends = jnp.clip(ends, 1, n if largest is None else largest)
     levels = jnp.broadcast_to(rule.level(ends, n), ends.shape)
-    if isinstance(rule, PenalizedRule):
+    if rule.form is Form.PENALIZED:
         # Past the span where this running gain peaks, no further ranks can pay for themselves.
         gains = signed_square(gaussian.cutoff(floors, rule.sides)) - rule.price(ends, n)
         deepest = levels[jnp.argmax(jnp.cumsum(jnp.diff(ends, prepend=ends[0]) * gains))]
@@ -70,9 +68,9 @@ def _deepest_level(rule: CutoffRule, n: Any, ends: Any, floors: Any) -> Any:
 
 
 @jax.jit
-def _least_null_share(storey: Storey, n: Any, fewest_above: Any) -> Any:
+def _least_null_share(rule: Any, n: Any, fewest_above: Any) -> Any:
     # The estimate rises with the count, except that it falls back to 1 or more where nothing is seen.
-    return jnp.minimum(storey.null_share(lambda _: jnp.maximum(fewest_above, 1), n), 1)
+    return jnp.minimum(rule.null_share(lambda _: jnp.maximum(fewest_above, 1), n), 1)
 
 
 def _bounded_binomial(trials: int, prob: float) -> tuple[Count, int]:
@@ -83,41 +81,27 @@ def _bounded_binomial(trials: int, prob: float) -> tuple[Count, int]:
     return binomial_count(trials, prob, fewest, most), most
 
 
-def _has_tail(signals: Signals, procedures: Sequence[Procedure]) -> bool:
-    storeys = [each for each in procedures if type(each) is Storey]
-    if len(storeys) + sum(isinstance(each, CutoffRule) for each in procedures) < len(procedures):
-        return False
-    if not storeys:
-        return True
-    # One binomial count of a fixed number of nulls must serve them all.
-    lam = storeys[0].lam
-    alike = all(each.lam == lam and each.sides == 2 for each in storeys)
-    return alike and isinstance(lam, float) and signals.prob is None
-
-
-def plan_tail(signals: Signals, procedures: Sequence[Procedure]) -> tuple[Tail, Demand] | None:
-    """What the tail path draws for these procedures and the room that it needs, if it can serve them."""
-    if not _has_tail(signals, procedures):
-        return None
+def plan_tail(signals: Signals, procedures: Sequence[Any]) -> tuple[Tail, Demand] | None:
+    """What the tail path draws and the room that it needs, or None if a rejection can pass the ceiling."""
     n = signals.source.n
     count, most = Count(signals.trials), signals.trials
     if signals.prob is not None:
         require_storable(round(signals.trials * signals.prob))
         count, most = _bounded_binomial(signals.trials, signals.prob)
-    ceiling = next((each.lam for each in procedures if isinstance(each, Storey)), 1.0)
+    ceiling = next((each.counted_level for each in procedures if each.form is Form.ADAPTIVE), 1.0)
     below, most_below = (None, n - count.fewest) if ceiling == 1 else _bounded_binomial(n - most, ceiling)
     starts, floors = _pvalue_floors(n)
     # The first span holds the signals; each later one ends just before the next starts.
     spans = most + starts - 1, np.append(0, np.minimum(floors[:-1], 1 - 1e-16))
 
-    def depth_of(procedure: Procedure) -> float:
+    def depth_of(procedure: Any) -> float:
         procedure = with_array_leaves(procedure)
-        if not isinstance(procedure, Storey):
+        if procedure.form is not Form.ADAPTIVE:
             return float(_deepest_level(procedure, np.float64(n), *spans))
         share = _least_null_share(procedure, np.float64(n), np.float64(n - most - most_below))
-        q = float(procedure.q) / float(share)
+        q = float(procedure.rate(n)) / float(share)
         depth = depth_of(BH(q)) if q < 1 else 1.0
-        return min(depth, ceiling) if procedure.safe else depth
+        return min(depth, float(procedure.highest_level))
 
     depth = max(map(depth_of, procedures))
     if depth > ceiling:

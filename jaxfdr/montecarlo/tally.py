@@ -3,29 +3,29 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxfdr.metrics import Outcome, Scoring, is_null
-from jaxfdr.montecarlo.controls import ConditionalRisk, LeaveOneOut
+from jaxfdr.core.metrics import Outcome, Scoring, is_null
+from jaxfdr.montecarlo.controls import Controls
 from jaxfdr.montecarlo.layout import SUMMED_ROWS, Layout
+from jaxfdr.numerics.runtime import computed_once
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.runtime import computed_once
 
 
 class Tile(NamedTuple):
-    """Float32 means and noise, in units of sigma, kept apart so that a huge mean cannot swallow its noise.
+    """A model's evidence in float32. Errors are kept apart from effects, which could swallow them.
 
-    Means that all replicates share have one lane.
-    A slot without a test has mean 0 and NaN noise, which no comparison rejects.
+    Effects that all replicates share have one lane. Past the last test, the effect is 0 and the z-score
+    NaN, which no comparison rejects. Without `z_scores`, they are effect + error.
     """
 
-    mean: Array
-    noise: Array
+    effects: Array
+    errors: Any
+    z_scores: Array | None = None
 
     @property
     def z(self) -> Array:
-        return self.mean + self.noise
+        return self.effects + self.errors if self.z_scores is None else self.z_scores
 
 
 def column_sums(values: Array, layout: Layout) -> Array:
@@ -47,48 +47,46 @@ Tally = dict[str, Array]
 
 
 class Scorer(NamedTuple):
-    """Keeps tallies. Where the means are fixed, the sums that depend on them alone are left out."""
+    """Keeps tallies of the `counted` fields of `Outcome`, and of what the controls need."""
 
     scoring: Scoring
     layout: Layout
-    random_means: bool
-    controls: LeaveOneOut | ConditionalRisk | None
-
-    def counted_fields(self) -> np.ndarray:
-        """Marks the fields of `Outcome` that are counted. The others are left at 0."""
-        left_out = set() if self.random_means else {"oracle_loss", "non_nulls"}
-        if self.controls is None:
-            left_out |= {"first_control", "second_control"}
-        return np.array([name not in left_out for name in Outcome._fields])
+    counted: tuple[str, ...]
+    controls: Controls
 
     def empty(self) -> Tally:
-        floats = jnp.zeros(self.layout.partial)
-        counts = jnp.zeros(self.layout.partial, jnp.int32)
-        tally = {"loss": floats, "rejections": counts, "false": counts}
-        if self.random_means:
-            tally |= {"oracle_loss": floats, "non_nulls": counts}
-        if isinstance(self.controls, ConditionalRisk):
-            tally["surprise"] = floats
-        return tally
+        names = (*self.counted, *self.controls.summed)
+        return {
+            name: jnp.zeros(self.layout.partial, float if "loss" in name else jnp.int32) for name in names
+        }
 
     def add(
         self, tally: Tally, procedure: Procedure, tile: Tile, rejected: Array, levels: Any = None
     ) -> Tally:
-        loss = self.scoring.loss_of(jnp.where(rejected, tile.noise - procedure.shrinkage(tile.z), -tile.mean))
-        null = is_null(tile.mean, procedure.sides)
-        terms = {"loss": loss, "rejections": rejected, "false": rejected & null}
-        if self.random_means:
-            terms |= {"oracle_loss": self.scoring.oracle_loss_of(tile.mean), "non_nulls": ~null}
-        # A sum vectorises only if its terms are cheap, so costly ones are stored first.
-        if self.scoring.loss is not None:
-            terms |= {name: computed_once(term) for name, term in terms.items() if "loss" in name}
-        if isinstance(self.controls, ConditionalRisk):
-            surprise = self.controls.surprise(loss, levels)
-            terms["surprise"] = computed_once(jnp.where(jnp.isnan(tile.noise), 0, surprise))
-        return {name: tally[name] + column_sums(term, self.layout) for name, term in terms.items()}
+        null = is_null(tile.effects, procedure.sides)
+        terms = {"rejections": rejected, "false_rejections": rejected & null, "non_nulls": ~null}
+        if tile.errors is not None:
+            errors = jnp.where(rejected, tile.errors - procedure.shrinkage(tile.z), -tile.effects)
+            losses = {
+                "loss": self.scoring.loss_of(errors),
+                "oracle_loss": self.scoring.oracle_loss_of(tile.effects),
+            }
+            terms |= self.controls.terms(losses["loss"], levels, ~jnp.isnan(tile.errors))
+            # A sum vectorises only if its terms are cheap, so costly ones are stored first.
+            terms |= {
+                name: loss if self.scoring.loss is None else computed_once(loss)
+                for name, loss in losses.items()
+            }
+        return {name: total + column_sums(terms[name], self.layout) for name, total in tally.items()}
 
-    def outcome(self, tally: Tally) -> Outcome:
-        sums = dict.fromkeys(("oracle_loss", "non_nulls", "surprise"), jnp.zeros(self.layout.lanes))
-        sums |= {name: lane_totals(partial, self.layout) for name, partial in tally.items()}
-        surprise = sums.pop("surprise")
-        return Outcome.from_sums(**sums)._replace(first_control=surprise)
+    def totals(self, tally: Tally, sides: int, threshold: Array | None = None) -> dict[str, Array]:
+        """Each replicate's counted fields, and its controls."""
+        sums = {name: lane_totals(partial, self.layout) for name, partial in tally.items()}
+        return sums | self.controls.of_totals(sums, threshold, sides)
+
+
+def outcome_of(totals: dict[str, Array], n: Any) -> Outcome:
+    """The fields that were not counted are NaN."""
+    fields = {"tests": n} | totals
+    like = totals["rejections"]
+    return Outcome(*(jnp.full_like(like, fields.get(name, jnp.nan)) for name in Outcome._fields))

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from jaxfdr.analytic.adversary import Adversary
-from jaxfdr.analytic.feasible import FeasibleSet, signs_note
-from jaxfdr.plots.style import legend_below, line, new_figure, plain, series
+from jaxfdr.core.results import draw
+from jaxfdr.plots.style import Figure, legend_below, line, new_figure, plain, series
+from jaxfdr.search.feasible import FeasibleSet, signs_note
 
 _PATH_LOOK = {"linestyle": "-", "linewidth": 0.8, "markersize": 3, "markevery": 0.08}
 _WIDEST_PAIRED_LABEL = 60
 
 
-def plot_feasible_sets(sets: Sequence[FeasibleSet], heights: Sequence[float] = (), title: str = "") -> Figure:
+@draw.register(FeasibleSet)
+def plot_feasible_sets(*sets: FeasibleSet, heights: Sequence[float] = (), title: str = "") -> Figure:
     """Linear and log(1 + risk) axes. The two-point paths and the guide lines are those of the first set."""
     shared, labels = _labels(sets)
     figure, (linear, logged) = new_figure(title or shared, 1, 2, (9.5, 4.6 + 0.17 * len(sets)))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
 
-from jaxfdr.plots.style import TITLE_CHARACTERS_PER_INCH, legend_below, new_figure, plain, series
+from jaxfdr.core.results import draw
+from jaxfdr.evaluation.curves import Curves
+from jaxfdr.plots.style import TITLE_CHARACTERS_PER_INCH, Figure, legend_below, new_figure, plain, series
 
 _MOST_BARS = 16  # a longer line gets a band
 _BAR_LOOK = {"linestyle": "-", "marker": "_", "solid_capstyle": "butt"}
@@ -19,8 +19,13 @@ _MOST_LEGEND_COLUMNS = 5
 _SELF_EXPLAINING = ("procedure", "model", "label", "model_label")
 
 
+@draw.register
+def _(curves: Curves) -> Figure:
+    return plot_lines(curves.to_frame(), "time", title=curves.rows[0].model)
+
+
 def plot_lines(
-    frame: pd.DataFrame,
+    frame: Any,
     x: str,
     *,
     by: str | Sequence[str] = "procedure",

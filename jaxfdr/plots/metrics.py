@@ -1,16 +1,15 @@
 """Procedures side by side."""
 
 import math
-from collections.abc import Sequence
 
-from matplotlib.figure import Figure
-
-from jaxfdr.plots.style import new_figure, plain, series
-from jaxfdr.results import Row
+from jaxfdr.core.results import Result, draw
+from jaxfdr.plots.style import Figure, new_figure, plain, series
 
 
-def plot_metrics(rows: Sequence[Row]) -> Figure:
+@draw.register
+def plot_metrics(result: Result) -> Figure:
     """A panel for each metric, with a point and an interval for each procedure."""
+    rows = result.rows
     metrics = list(dict.fromkeys(row.metric for row in rows))
     procedures = list(dict.fromkeys(row.procedure for row in rows))
     panel_rows = math.ceil(len(metrics) / 3)

@@ -2,12 +2,14 @@
 
 import io
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from matplotlib import pyplot
-from matplotlib.figure import Figure
+from jaxfdr.core.errors import shorten
 
-from jaxfdr.errors import shorten
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+else:
+    Figure = Any  # Matplotlib takes a third of a second to load
 
 # Okabe and Ito's palette, darkest first.
 _COLOURS = ("#0072B2", "#D55E00", "#000000", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -38,6 +40,8 @@ def new_figure(
     title: str, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 4.2), **options: Any
 ) -> tuple[Figure, list[Any]]:
     """A titled figure and its axes, in a flat list."""
+    from matplotlib import pyplot
+
     figure, axes = pyplot.subplots(
         rows, columns, figsize=size, dpi=150, layout="constrained", squeeze=False, **options
     )
@@ -56,6 +60,8 @@ def legend_below(figure: Figure, handles: Any, labels: list[str], columns: int) 
 
 def export(figure: Figure) -> dict[str, bytes]:
     """The figure's PNG and PDF files. This closes it."""
+    from matplotlib import pyplot
+
     # Each save would otherwise lay the figure out again, and draw it twice.
     if engine := figure.get_layout_engine():
         engine.execute(figure)

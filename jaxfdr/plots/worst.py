@@ -1,20 +1,18 @@
 """The results of searches."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from scipy import special
 
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans
+from jaxfdr.core.results import draw
 from jaxfdr.data.live import LiveStream
 from jaxfdr.models.fixed import Spikes
-from jaxfdr.plots.style import line, new_figure, series
-
-if TYPE_CHECKING:
-    from jaxfdr.search.favorable import LeastFavorable
-    from jaxfdr.search.tuning import Tuning
-    from jaxfdr.search.worst import WorstCase
+from jaxfdr.plots.style import Figure, line, new_figure, plain, series
+from jaxfdr.search.favorable import LeastFavorable
+from jaxfdr.search.tuning import Tuning
+from jaxfdr.search.worst import WorstCase
 
 _WIDE = (9.5, 3.8)
 _COLOUR = series(0)["color"]
@@ -43,8 +41,11 @@ def _title(result: Any, what: str) -> str:
     return f"{row.procedure}\n{what}: {row.metric} {row.estimate:.4g} ± {(row.high - row.low) / 2:.1g}"
 
 
-def plot_search(result: "WorstCase") -> Figure:
+@draw.register
+def plot_search(result: WorstCase) -> Figure:
     """The winner, and each start's best score by round."""
+    if isinstance(result.model, AdaptiveMeans):
+        return plot_process(result)
     figure, (winner, progress) = new_figure(_title(result, "The worst found"), 1, 2, _WIDE)
     model = result.model
     if isinstance(model, Spikes):
@@ -52,6 +53,9 @@ def plot_search(result: "WorstCase") -> Figure:
         winner.set(xscale="log", xlabel="tests, largest mean first", ylabel="mean")
     elif hasattr(result, "atoms"):
         _prior(winner, result.atoms, result.weights)
+    elif not hasattr(result, "means"):
+        winner.text(0, 0.5, plain(repr(model), width=50))
+        winner.set_axis_off()
     else:
         _means(winner, result.means)
         winner.set(xlabel="test, counted from 0", ylabel="mean")
@@ -65,7 +69,7 @@ def plot_search(result: "WorstCase") -> Figure:
     return figure
 
 
-def plot_process(result: "WorstCase", seed: int = 0) -> Figure:
+def plot_process(result: WorstCase, seed: int = 0) -> Figure:
     """The worst mean by time and wealth, and one realisation of it."""
     model = result.model
     assert isinstance(model, AdaptiveMeans)
@@ -108,7 +112,8 @@ def _realisation(model: AdaptiveMeans, seed: int) -> tuple[np.ndarray, np.ndarra
     return means, wealths
 
 
-def plot_least_favorable(result: "LeastFavorable") -> Figure:
+@draw.register
+def plot_least_favorable(result: LeastFavorable) -> Figure:
     """The prior, and the minimax estimator."""
     row = result.rows[0]
     title = f"{row.model}\nMinimax risk {row.estimate:.6g}, gap {result.gap:.1g}"
@@ -122,7 +127,8 @@ def plot_least_favorable(result: "LeastFavorable") -> Figure:
     return figure
 
 
-def plot_tuning(result: "Tuning") -> Figure:
+@draw.register
+def plot_tuning(result: Tuning) -> Figure:
     """The worst case of each iterate."""
     figure, (axes,) = new_figure(_title(result, "Tuned worst case"))
     axes.plot(result.history, markersize=2, **series(0))

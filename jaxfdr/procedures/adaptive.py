@@ -3,20 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import Keyword, checked, real
 from jaxfdr.procedures.array_scores import ArrayScores
-from jaxfdr.procedures.base import RATES, Battery, Scores, Tests, Thresholding
+from jaxfdr.procedures.base import RATES, Battery, Form, Tests, Thresholding
 from jaxfdr.procedures.batteries import BH
-from jaxfdr.procedures.selectors import least_from_here_on, step_up
-from jaxfdr.runtime import constant
-from jaxfdr.spec import Word, checked, real
+from jaxfdr.procedures.scores import Scores
+from jaxfdr.procedures.selectors import least_from_here_on
 
 FEWEST_FOR_PI0 = 20
 SMOOTHER_LAMBDAS = np.arange(1, 20) / 20
@@ -40,9 +40,9 @@ def _smoother_weights() -> np.ndarray:
     return hat(brentq(lambda stiffness: hat(stiffness).trace() - 3, 1e-3, 1e6))[-1]
 
 
-def _lambda(name: str, value: Any) -> float | Word:
+def _lambda(name: str, value: Any) -> float | Keyword:
     if isinstance(value, str):
-        return Word(checks.choice("lam", value, ["smoother"]))
+        return Keyword(checks.choice("lam", value, ["smoother"]))
     return checks.real(name, value, RATES)
 
 
@@ -57,16 +57,27 @@ class Storey(Thresholding):
     lam: Any = checked(_lambda, default=0.5, kw_only=True)
     safe: bool = checked(checks.flag, default=True, kw_only=True, static=True)
 
+    form: ClassVar = Form.ADAPTIVE
+
+    @property
+    def counted_level(self) -> Any:
+        """The level above which `null_share` counts the p-values, or None if there are several."""
+        return None if isinstance(self.lam, Keyword) else self.lam
+
+    @property
+    def highest_level(self) -> Any:
+        return self.lam if self._guarded else 1
+
     @property
     def _guarded(self) -> bool:
-        return self.safe and not isinstance(self.lam, Word)
+        return self.safe and not isinstance(self.lam, Keyword)
 
     def null_share(self, count_above: Callable[[Any], Any], n: Any) -> Array:
         """π0. It is 1 where the data cannot support less: too few tests, or none that reach `lam`.
 
         Ties with `lam` count. That can only raise the estimate, so the guarantee of `safe` still holds.
         """
-        if isinstance(self.lam, Word):
+        if isinstance(self.lam, Keyword):
             counts = jnp.stack([count_above(lam * _JUST_BELOW) for lam in SMOOTHER_LAMBDAS])
             seen = counts[-1]
             share = jnp.tensordot(_smoother_weights() / (1 - SMOOTHER_LAMBDAS), counts, 1) / n
@@ -77,12 +88,11 @@ class Storey(Thresholding):
             return jnp.where(n < FEWEST_FOR_PI0, 1, jnp.where(seen > 0, share, jnp.maximum(share, 1)))
         return jnp.where((seen > 0) & (share > 0) & (n >= FEWEST_FOR_PI0), jnp.minimum(share, 1), 1)
 
-    def threshold(self, scores: Scores) -> Array:
+    def threshold(self, scores: Scores, tables: Any) -> Array:
         n = scores.n
-        highest = self.lam if self._guarded else 1
         step = self.q / n / self.null_share(lambda lam: scores.count_above(jnp.asarray(lam)), n)
-        return step_up(
-            scores, lambda k: jnp.where(k > 0, scores.cutoff(jnp.minimum(k * step, highest)), jnp.inf)
+        return scores.step_up(
+            lambda k: jnp.where(k > 0, scores.cutoff(jnp.minimum(k * step, self.highest_level)), jnp.inf)
         )
 
     def _share_among(self, pvalues: Any) -> Array:
@@ -106,6 +116,8 @@ class WeightedBH(Battery):
     q: float = real(RATES)
     weights: np.ndarray = checked(checks.vector, "[0, 1e100]")
 
+    sees_signs: ClassVar[bool] = False
+
     def __check_init__(self) -> None:
         if not checks.is_traced(self.weights) and not self.weights.any():
             raise InputError("WeightedBH needs at least one positive weight.")
@@ -120,7 +132,7 @@ class WeightedBH(Battery):
 
     def _weighted(self, pvalues: Array) -> Array:
         self._require_length(len(pvalues))
-        weights = constant(self.weights)
+        weights = jnp.array(self.weights, float)
         weights /= jnp.mean(weights, where=~jnp.isnan(pvalues))
         return jnp.where(weights > 0, pvalues / weights, pvalues + jnp.inf)
 

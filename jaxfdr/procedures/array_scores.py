@@ -6,15 +6,16 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfdr import gaussian
-from jaxfdr.procedures.base import Thresholding, signed_square
+from jaxfdr.numerics import gaussian
+from jaxfdr.procedures.base import Thresholding
+from jaxfdr.procedures.scores import Scores, signed_square
 
 
 def _count(marks: Array) -> Array:
     return jnp.sum(marks, dtype=jnp.int32).astype(float)
 
 
-class ArrayScores(eqx.Module):
+class ArrayScores(Scores):
     """`values` are scores, or minus the p-values if `of_pvalues`. NaN marks a test that is not there.
 
     Cutoffs give way by a few units of rounding, so that a test that ties with its level rejects.
@@ -29,14 +30,6 @@ class ArrayScores(eqx.Module):
     @property
     def n(self) -> Array:
         return _count(~jnp.isnan(self.values))
-
-    @property
-    def most(self) -> Array:
-        return self.n
-
-    @property
-    def few_ranks(self) -> None:
-        return None
 
     def cutoff(self, level: Array) -> Array:
         eps = jnp.finfo(self.values.dtype).eps
@@ -67,4 +60,4 @@ class ArrayScores(eqx.Module):
 
     def threshold_of(self, procedure: Thresholding) -> Array:
         """Where `procedure` cuts these scores."""
-        return procedure.prepared(self.n, len(self.values)).threshold(self)
+        return procedure.threshold(self, procedure.cutoff_tables(self.n, len(self.values)))

@@ -1,77 +1,42 @@
-"""The interfaces between a procedure and the engines."""
+"""What a procedure declares to the engines. Its decisions follow from that same declaration."""
 
+import enum
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from itertools import islice
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError
-from jaxfdr.spec import Spec, checked
+from jaxfdr.core import checks
+from jaxfdr.core.spec import Spec, checked
+from jaxfdr.procedures.scores import Scores
 
 RATES = "(0, 1)"
-MOST_PROCEDURES = 100
 #: A level or bet that is any lower is a mistake, and not the rounding of 0.
 LEAST_LEVEL = -1e-12
 
 
-class Procedure(Spec):
-    """Decides which tests reject. With `sides=1` only large positive z-scores count as evidence."""
+class Form(enum.Flag):
+    """The mathematical form of a procedure, from which the planner picks a path."""
 
-    sides: int = checked(checks.whole, "[1, 2]", default=2, kw_only=True, static=True)
+    SINGLE_STEP = enum.auto()
+    STEP_UP = enum.auto()
+    STEP_DOWN = enum.auto()
+    PENALIZED = enum.auto()
+    #: Step-up at levels that are divided by an estimate of the share of nulls.
+    ADAPTIVE = enum.auto()
+    #: Any function of the whole battery.
+    WHOLE = enum.auto()
+    #: Any rule that sets each level from the earlier tests.
+    STREAM = enum.auto()
+    #: A stream whose state is one wealth, which only the decisions move.
+    WEALTH_CHAIN = enum.auto()
 
-    def shrinkage(self, z: Array) -> Array:
-        """What is taken off a rejected z-score to estimate its mean. Other means are estimated by 0."""
-        return jnp.zeros_like(z)
-
-    def rate(self, n: Any) -> Any:
-        """The error rate that adjusted p-values are compared with, or None if there are none."""
-        return None
-
-    def adjusted(self, ascending: Any, n: Any) -> Any:
-        """The least `rate` at which each test rejects, for sorted p-values of which n are not NaN."""
-        return None
-
-    def report(self, tests: "Tests") -> dict[str, Array]:
-        """What else `apply` shows: numbers, or arrays with a value for each test."""
-        return {}
-
-
-class Scores(Protocol):
-    """The scores (|z|, or z for one side) of many batteries. Each method returns one value per battery."""
-
-    @property
-    def n(self) -> Array:
-        """The number of tests, as a float."""
-
-    @property
-    def most(self) -> Array:
-        """A count that the rejections cannot exceed."""
-
-    @property
-    def few_ranks(self) -> Array | None:
-        """A column of the ranks 1 to n or beyond, if trying each costs less than choosing which to try."""
-
-    def cutoff(self, level: Array) -> Array:
-        """The score whose p-value is `level`."""
-
-    def from_z(self, z: Array) -> Array:
-        """The score of a z-score: scores may be held on another scale."""
-
-    def count(self, threshold: Array) -> Array:
-        """How many scores reach `threshold`, as a float."""
-
-    def count_above(self, level: Array) -> Array:
-        """How many p-values exceed `level`, which may lie beyond any rejection."""
-
-    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
-        """`count`, and the sum of `signed_square` over the z-scores of those tests."""
+    CUTOFFS = SINGLE_STEP | STEP_UP | STEP_DOWN | PENALIZED
+    THRESHOLD = CUTOFFS | ADAPTIVE
+    SEQUENTIAL = STREAM | WEALTH_CHAIN
 
 
 class Tests(eqx.Module):
@@ -85,8 +50,46 @@ class Tests(eqx.Module):
     signed: bool = eqx.field(static=True, default=True)
 
 
+class Procedure(Spec):
+    """Decides which tests reject. With `sides=1` only large positive z-scores count as evidence."""
+
+    sides: int = checked(checks.whole, "[1, 2]", default=2, kw_only=True, static=True)
+
+    form: eqx.AbstractClassVar[Form]
+    #: Whether a two-sided decision can depend on the signs of the z-scores.
+    sees_signs: ClassVar[bool] = False
+    sealed: ClassVar = dict.fromkeys(
+        ("form", "sees_signs", "keeps_estimates", "has_known_risk"), "its base class declares that"
+    )
+
+    def shrinkage(self, z: Array) -> Array:
+        """What is taken off a rejected z-score to estimate its mean. Other means are estimated by 0."""
+        return jnp.zeros_like(z)
+
+    @property
+    def keeps_estimates(self) -> bool:
+        """Whether a rejected mean is estimated by its observation."""
+        return type(self).shrinkage is Procedure.shrinkage
+
+    @property
+    def has_known_risk(self) -> bool:
+        """Whether its estimates are hard or soft thresholding, the two whose risk has a closed form."""
+        return self.keeps_estimates
+
+    def rate(self, n: Any) -> Any:
+        """The error rate that adjusted p-values are compared with, or None if there are none."""
+        return None
+
+    def report(self, tests: Tests) -> dict[str, Array]:
+        """What else `apply` shows: numbers, or arrays with a value for each test."""
+        return {}
+
+
 class Battery(Procedure):
-    """Any procedure that sees all its tests at once. A `CutoffRule` is faster, where one fits."""
+    """Any procedure that sees all its tests at once. A rule that is given by its levels is faster."""
+
+    form: ClassVar = Form.WHOLE
+    sees_signs: ClassVar[bool] = True
 
     @abstractmethod
     def reject(self, tests: Tests) -> Array:
@@ -101,36 +104,43 @@ class Battery(Procedure):
         return self
 
 
-def signed_square(z: Array) -> Array:
-    """z |z|, with z held below 40: no cutoff is so high, and a huge z would swamp a sum."""
-    held = jnp.where(z > 40, 40, z)
-    return held * jnp.where(held < -40, 40, jnp.abs(held))
-
-
 class Thresholding(Procedure):
     """A battery procedure that rejects every score at or above a threshold, which it finds by counting."""
 
     sealed: ClassVar = dict.fromkeys(
-        ("reject", "threshold", "cutoff", "prepared", "adjusted"),
+        ("reject", "threshold", "cutoff_tables", "adjusted"),
         "its levels make every decision, so change those or subclass Battery",
     )
 
+    def cutoff_tables(self, n: Array, most: int) -> Any:
+        """What `threshold` needs worked out once, for up to `most` rejections among n tests."""
+        return None
+
     @abstractmethod
-    def threshold(self, scores: Scores) -> Array:
+    def threshold(self, scores: Scores, tables: Any) -> Array:
         """The threshold of each battery."""
 
-    def prepared(self, n: Array, most: int) -> "Thresholding":
-        """The same procedure with its tables worked out, for up to `most` rejections among n tests."""
-        return self
+    def adjusted(self, ascending: Any, n: Any) -> Any:
+        """The least `rate` at which each test rejects, for sorted p-values of which n are not NaN."""
+        return None
+
+
+class Decision(NamedTuple):
+    """The level at which a stream made a test, and whether it rejected."""
+
+    level: Array
+    rejected: Array
 
 
 class Stream(Procedure):
     """Tests one hypothesis at a time, and rejects it when p <= level."""
 
-    #: Whether the state holds dozens of numbers, so that few replicates fit in a core's cache.
-    has_large_state: ClassVar[bool] = False
+    form: ClassVar = Form.STREAM
+    #: Whether its state is a long vector, and its methods take many streams along a last axis.
+    broadcasts: ClassVar[bool] = False
     sealed: ClassVar = dict.fromkeys(
-        ("reject", "step", "side_by_side", "within"), "a stream rejects when p <= level, so change its level"
+        ("reject", "rejects", "step", "for_length", "broadcasts"),
+        "a stream rejects when p <= level, so change its level",
     )
 
     @abstractmethod
@@ -149,37 +159,22 @@ class Stream(Procedure):
         """What is left to spend, for `curves`."""
         return jnp.array(jnp.nan)
 
-    def within(self, n: int) -> "Stream":
+    def for_length(self, n: int) -> "Stream":
         """The same rule for at most n tests, if that lets it keep a smaller state."""
         return self
 
-    def step(self, state: Any, pvalue: Array) -> tuple[Any, Array]:
-        """The next state, and the level at which `pvalue` was tested."""
+    @staticmethod
+    def rejects(pvalue: Array, level: Array) -> Array:
+        """The one definition of a stream's rejection."""
+        return pvalue <= level
+
+    def step(self, state: Any, pvalue: Array, least: Array | None = None) -> tuple[Any, Decision]:
+        """The next state, and the decision on `pvalue`.
+
+        A rounded p-value may have been as low as `least`. If that reaches the level, it ties and rejects.
+        """
         level = self.level(state)
-        return self.update(state, level, pvalue), level
-
-    def side_by_side(self, lanes: int) -> "Lanes":
-        """The rule for that many streams at once."""
-        return Lanes(jax.vmap(self.init, axis_size=lanes), jax.vmap(self.step), jax.vmap(self.wealth))
-
-
-class Lanes(NamedTuple):
-    """A stream's methods, on the states and p-values of many replicates."""
-
-    init: Callable[[], Any]
-    step: Callable[[Any, Array], tuple[Any, Array]]
-    wealth: Callable[[Any], Array]
-
-
-def procedure_list(procedures: Any) -> list[Procedure]:
-    """Checks the `procedures` argument of an engine: one procedure, or several."""
-    several = isinstance(procedures, Iterable) and not isinstance(procedures, str)
-    listed = list(islice(procedures, MOST_PROCEDURES + 1)) if several else [procedures]
-    if not 1 <= len(listed) <= MOST_PROCEDURES:
-        raise InputError(f"Give from 1 to {MOST_PROCEDURES} procedures in one call.")
-    return [require_procedure(each) for each in listed]
-
-
-def require_procedure(procedure: Any) -> Procedure:
-    """Checks one procedure."""
-    return checks.instance("A procedure", procedure, (Thresholding, Battery, Stream), "one such as BH(q=0.1)")
+        if least is not None:
+            ties = self.rejects(least, level * (1 + 4 * jnp.finfo(float).eps))
+            pvalue = jnp.where(ties, jnp.minimum(pvalue, level), pvalue)
+        return self.update(state, level, pvalue), Decision(level, self.rejects(pvalue, level))

@@ -1,23 +1,24 @@
 """Battery procedures that are a sequence of levels and a selector."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import digamma
 
-from jaxfdr import checks, gaussian
-from jaxfdr.errors import InputError, brief
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError, brief
+from jaxfdr.core.spec import Keyword, checked, real
+from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.base import RATES
 from jaxfdr.procedures.selectors import CutoffRule, SingleStepRule, StepDownRule, StepUpRule
-from jaxfdr.spec import Word, checked, real
 
-VANISHING = Word("1/log(n)")
+VANISHING = Keyword("1/log(n)")
 
 
-def _fdr_target(name: str, value: Any) -> float | Word:
+def _fdr_target(name: str, value: Any) -> float | Keyword:
     if not isinstance(value, str):
         return checks.real(name, value, RATES)
     if value.replace(" ", "").lower() not in ("1/log(n)", "1/logn"):
@@ -31,7 +32,7 @@ class FDRLevels(CutoffRule):
     q: Any = checked(_fdr_target, default=0.05)
 
     def rate(self, n: Any) -> Any:
-        return 1 / jnp.log(jnp.maximum(n, 3)) if isinstance(self.q, Word) else self.q
+        return 1 / jnp.log(jnp.maximum(n, 3)) if isinstance(self.q, Keyword) else self.q
 
     def level(self, k: Any, n: Any) -> Any:
         return k * (self.rate(n) / n)
@@ -95,17 +96,24 @@ class _FixedCutoff(SingleStepRule):
         return gaussian.pvalue(self.z_cutoff(n), self.sides)
 
 
-class HardThreshold(_FixedCutoff):
-    """Keeps each y that is at least t sigmas from 0."""
-
+class _GivenCutoff(_FixedCutoff):
     t: float = real("[0, 37]")  # the level of a larger cutoff is too small for a float64
+
+
+class HardThreshold(_GivenCutoff):
+    """Keeps each y that is at least t sigmas from 0."""
 
     def z_cutoff(self, n: Any) -> Any:
         return self.t
 
 
-class SoftThreshold(HardThreshold):
+class SoftThreshold(_GivenCutoff):
     """Moves each y toward 0 by t sigmas, and no further: the lasso."""
+
+    has_known_risk: ClassVar[bool] = True
+
+    def z_cutoff(self, n: Any) -> Any:
+        return self.t
 
     def shrinkage(self, z: Array) -> Array:
         return jnp.copysign(jnp.asarray(self.t, z.dtype), z)

@@ -1,31 +1,47 @@
 """Runs any procedure on one array of tests. Everything here works under `jit` and `vmap`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr import gaussian
+from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.array_scores import ArrayScores
-from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests, Thresholding
+from jaxfdr.procedures.base import Decision, Form, Stream, Tests
 
 
-def step_unless_missing(stream: Stream, state: Any, pvalue: Array) -> tuple[Any, Array]:
+def step_unless_missing(stream: Stream, state: Any, pvalue: Array, least: Any = None) -> tuple[Any, Decision]:
     """`stream.step`, except that a NaN is no test: it keeps the state and has no level."""
-    after, level = stream.step(state, pvalue)
+    after, (level, rejected) = stream.step(state, pvalue, least)
     missing = jnp.isnan(pvalue)
     state = jax.tree.map(lambda old, new: jnp.where(missing, old, new), state, after)
-    return state, jnp.where(missing, jnp.nan, level)
+    return state, Decision(jnp.where(missing, jnp.nan, level), rejected)
 
 
-def step_with_ties(stream: Stream, state: Any, pvalue: Array, least: Array) -> tuple[Any, Array, Array]:
-    """The next state, the level and the decision, for a p-value that was perhaps `least` before rounding."""
-    level = stream.level(state)
-    rejected = least <= level * (1 + 4 * jnp.finfo(float).eps)
-    # `update` compares exactly, so it is given a tie as the level itself.
-    pvalue = jnp.where(rejected, jnp.minimum(pvalue, level), pvalue)
-    return *step_unless_missing(stream, state, pvalue), rejected
+def until_rejection(
+    stream: Stream,
+    state: Any,
+    pvalue_at: Callable[[Array], Array],
+    start: Any,
+    stop: Any,
+    log: Array | None = None,
+) -> tuple[Any, Array, Array, Array | None]:
+    """Tests from `start` on. Returns the state, the next candidate, and whether the last one rejected.
+
+    A `log` shaped (candidates, 3) gets each level, the wealth after it, and the decision.
+    """
+
+    def test(carry: Any) -> Any:
+        state, index, _, log = carry
+        state, (level, rejected) = step_unless_missing(stream, state, pvalue_at(index))
+        log = None if log is None else log.at[index].set(jnp.stack([level, stream.wealth(state), rejected]))
+        return state, index + 1, rejected, log
+
+    return lax.while_loop(
+        lambda carry: (carry[1] < stop) & ~carry[2], test, (state, start, jnp.array(False), log)
+    )
 
 
 def least_pvalues(tests: Tests, sides: int, rounding: float) -> Array:
@@ -36,14 +52,10 @@ def least_pvalues(tests: Tests, sides: int, rounding: float) -> Array:
     return gaussian.pvalue(scores * (1 + rounding * jnp.sign(scores)), sides)
 
 
-def run_stream(stream: Stream, tests: Tests, rounding: float) -> tuple[Array, Array]:
+def run_stream(stream: Stream, tests: Tests, rounding: float) -> Decision:
     """The level and the decision of each test."""
-
-    def step(state: Any, test: tuple[Array, Array]) -> Any:
-        state, level, rejected = step_with_ties(stream, state, *test)
-        return state, (level, rejected)
-
-    return lax.scan(step, stream.init(), (tests.pvalues, least_pvalues(tests, stream.sides, rounding)))[1]
+    pvalues = tests.pvalues, least_pvalues(tests, stream.sides, rounding)
+    return lax.scan(lambda state, test: step_unless_missing(stream, state, *test), stream.init(), pvalues)[1]
 
 
 def score_values(tests: Tests, sides: int) -> Array:
@@ -51,14 +63,13 @@ def score_values(tests: Tests, sides: int) -> Array:
     return gaussian.score(tests.z, sides) if tests.signed else -tests.pvalues
 
 
-def rejections(procedure: Procedure, tests: Tests, rounding: float = 0.0) -> Array:
+def rejections(procedure: Any, tests: Tests, rounding: float = 0.0) -> Array:
     """Which tests `procedure` rejects. A test within the relative error `rounding` of its level ties."""
     sides = procedure.sides
-    if isinstance(procedure, Stream):
+    if procedure.form in Form.SEQUENTIAL:
         return run_stream(procedure, tests, rounding)[1]
-    if isinstance(procedure, Battery):
+    if procedure.form is Form.WHOLE:
         lenient = Tests(least_pvalues(tests, sides, rounding), tests.z, tests.signed)
         return procedure.reject(lenient) & ~jnp.isnan(tests.pvalues)
-    assert isinstance(procedure, Thresholding)
     scores = ArrayScores(score_values(tests, sides), sides, not tests.signed, rounding=rounding)
     return scores.rejected_at(scores.threshold_of(procedure))

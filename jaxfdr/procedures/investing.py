@@ -1,7 +1,7 @@
 """Alpha-investing: a stream that pays for each test from its wealth, and earns by rejecting."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -10,16 +10,12 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logit
 
-from jaxfdr import checks
-from jaxfdr.elementary import exp2, polynomial_fit
-from jaxfdr.errors import InputError
-from jaxfdr.gaussian import SMALLEST_LEVEL
-from jaxfdr.procedures.base import RATES, Stream
-from jaxfdr.runtime import constant
-from jaxfdr.spec import Spec, checked, real
-
-# log2(1 + x) / x on [0, 1] to float64 accuracy. XLA's own log1p is scalar on a CPU, and 5 times slower.
-_log2_ratio = polynomial_fit(lambda x: np.log1p(x) / (x * np.log(2)), 0, 1, degree=17)
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import Spec, checked, real
+from jaxfdr.numerics.elementary import exp2, log2_one_plus
+from jaxfdr.numerics.gaussian import SMALLEST_LEVEL
+from jaxfdr.procedures.base import RATES, Form, Stream
 
 
 class SpendingRule(Spec):
@@ -37,7 +33,7 @@ class Universal(SpendingRule):
         # As printed, the formula overflows and cancels for small w. This form does neither.
         u = 1 / jnp.asarray(wealth)
         small = exp2(-u)
-        tail = small * _log2_ratio(small)
+        tail = log2_one_plus(small)
         return wealth * tail / (u + tail)
 
 
@@ -72,8 +68,8 @@ class FreeForm(SpendingRule):
             raise InputError("FreeForm needs two or more rising wealths, and a share for each.")
 
     def spend(self, wealth: Array) -> Array:
-        knots = jnp.log(constant(self.wealths))
-        logits = logit(constant(self.shares))
+        knots = jnp.log(jnp.array(self.wealths, float))
+        logits = logit(jnp.array(self.shares, float))
         width = 0.6 * (knots[-1] - knots[0]) / (len(knots) - 1)
         where = jnp.log(jnp.maximum(wealth, SMALLEST_LEVEL))[..., None]
         return wealth * jax.nn.sigmoid(jax.nn.softmax(-(((where - knots) / width) ** 2) / 2) @ logits)
@@ -87,6 +83,8 @@ class AlphaInvesting(Stream):
     )
     w0: Any = checked(checks.optional, checks.real, "(0, 1e6]", default=None)
     omega: float = real("[0, 1]", default=0.05)
+
+    form: ClassVar = Form.WEALTH_CHAIN
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,7 +101,7 @@ class AlphaInvesting(Stream):
         return jnp.maximum(jnp.minimum(self.rule.spend(state), jnp.minimum(state, 1)), SMALLEST_LEVEL)
 
     def update(self, state: Array, level: Array, pvalue: Array) -> Array:
-        return jnp.maximum(state - level, 0) + jnp.where(pvalue <= level, self.omega, 0)
+        return jnp.maximum(state - level, 0) + jnp.where(self.rejects(pvalue, level), self.omega, 0)
 
     def wealth(self, state: Array) -> Array:
         return state
@@ -127,7 +125,7 @@ class AlphaInvesting2008(Stream):
 
     def update(self, state: tuple[Array, Array], level: Array, pvalue: Array) -> tuple[Array, Array]:
         wealth, since = state
-        rejected = pvalue <= level
+        rejected = self.rejects(pvalue, level)
         # This is wealth - level / (1 - level), in a form that is exactly 0 when all was staked.
         after_miss = wealth - wealth / jnp.maximum(1 + since - wealth, 1)
         return jnp.where(rejected, wealth + self.omega, after_miss), jnp.where(rejected, 1, since + 1)

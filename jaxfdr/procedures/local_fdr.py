@@ -9,13 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp, ndtr, ndtri
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError
-from jaxfdr.metrics import is_null
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import is_null
+from jaxfdr.core.spec import checked, derived, real
 from jaxfdr.procedures.adaptive import Storey
 from jaxfdr.procedures.base import RATES, Battery, Tests
-from jaxfdr.runtime import constant
-from jaxfdr.spec import checked, derived, real
 
 FEWEST_FOR_NULL = 200
 _BINS = np.linspace(-10, 10, 201)
@@ -101,7 +100,9 @@ class LocalFDR(Battery):
             return (nulls, jnp.logaddexp(everything, term)), None
 
         nothing = jnp.full_like(z, -jnp.inf)
-        (nulls, everything), _ = lax.scan(add_atom, (nothing, nothing), tuple(map(constant, self._prior)))
+        (nulls, everything), _ = lax.scan(
+            add_atom, (nothing, nothing), tuple(jnp.array(each, float) for each in self._prior)
+        )
         return jnp.exp(nulls - everything)
 
     def _sample(self, tests: Tests) -> tuple[Array, Array]:
@@ -120,7 +121,9 @@ class LocalFDR(Battery):
             centre, scale = jnp.zeros(()), jnp.ones(())
             share = Storey(safe=False).null_share(lambda lam: jnp.sum(jnp.abs(z) < ndtri(1 - lam / 2)), n)
         log_ratio = _log_density_ratio((sample - centre) / scale)
-        local = jnp.minimum(share * jnp.exp(-jnp.interp((z - centre) / scale, constant(_BINS), log_ratio)), 1)
+        local = jnp.minimum(
+            share * jnp.exp(-jnp.interp((z - centre) / scale, jnp.array(_BINS, float), log_ratio)), 1
+        )
         local = local if self.sides == 2 else jnp.where(z <= centre, 1, local)
         return {"local_fdr": local, "null_mean": centre, "null_sd": scale, "pi0": share}
 

@@ -7,17 +7,15 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks
-from jaxfdr.elementary import log
-from jaxfdr.errors import InputError
-from jaxfdr.procedures.base import RATES, Lanes, Stream
-from jaxfdr.runtime import constant
-from jaxfdr.spec import checked, real
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import checked, real
+from jaxfdr.numerics.elementary import log
+from jaxfdr.procedures.base import RATES, Stream
 
 
 class Memory(NamedTuple):
@@ -80,7 +78,7 @@ class LOND(Stream):
 
     def update(self, state: tuple[Array, Array, Array], level: Array, pvalue: Array) -> Any:
         test, earned, spent = state
-        return test + 1, earned + jnp.where(pvalue <= level, self.q, 0), spent + level
+        return test + 1, earned + jnp.where(self.rejects(pvalue, level), self.q, 0), spent + level
 
     def wealth(self, state: tuple[Array, Array, Array]) -> Array:
         return state[1] - state[2]
@@ -99,7 +97,7 @@ class _Spreading(Stream):
     w0: float | None = checked(checks.optional, checks.real, RATES, default=None, kw_only=True)
     _memory: Memory = eqx.field(default=LONG_MEMORY, kw_only=True, repr=False, static=True)
 
-    has_large_state: ClassVar[bool] = True
+    broadcasts: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if self.w0 is not None and not checks.is_traced(self) and self.w0 > self.q:
@@ -109,15 +107,11 @@ class _Spreading(Stream):
     def _design(self) -> "_Design": ...
 
     def _form(self) -> Array:
-        return constant(np.stack(exponential_form(self._design().shares, self._memory)))
+        return jnp.array(np.stack(exponential_form(self._design().shares, self._memory)), float)
 
-    def within(self, n: int) -> Stream:
+    def for_length(self, n: int) -> Stream:
         memories = [each for each in SHORT_MEMORIES if n <= each.horizon]
         return dataclasses.replace(self, _memory=memories[0]) if memories else self
-
-    def side_by_side(self, lanes: int) -> Lanes:
-        # The totals vectorise only with the lanes last, and `vmap` would move them to the front.
-        return Lanes(jax.vmap(self.init, out_axes=-1, axis_size=lanes), self.step, self.wealth)
 
     def init(self) -> _Rewards:
         design = self._design()
@@ -133,7 +127,7 @@ class _Spreading(Stream):
 
     def update(self, state: _Rewards, level: Array, pvalue: Array) -> _Rewards:
         design = self._design()
-        rejected = pvalue <= level
+        rejected = self.rejects(pvalue, level)
         losses = self._form()[1].reshape(-1, *[1] * jnp.ndim(pvalue))
         charged = (pvalue > design.above) & (pvalue <= design.up_to)
         reward = jnp.where(rejected, state.next_reward, 0)

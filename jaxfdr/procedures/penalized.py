@@ -7,16 +7,19 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr import checks, gaussian
-from jaxfdr.procedures.base import Scores, Thresholding, signed_square
+from jaxfdr.core import checks
+from jaxfdr.core.spec import checked
+from jaxfdr.numerics import gaussian
+from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.batteries import FDRLevels
-from jaxfdr.procedures.selectors import CutoffRule, until_still
-from jaxfdr.spec import checked
+from jaxfdr.procedures.scores import Scores, signed_square, until_still
+from jaxfdr.procedures.selectors import CutoffRule
 
 
 class PenalizedRule(CutoffRule):
     """The penalty of size k is price(1, n) + ... + price(k, n). The price must not rise with k."""
 
+    form: ClassVar = Form.PENALIZED
     sealed: ClassVar = {"level": "its price sets the levels, so change that"}
 
     @abstractmethod
@@ -31,14 +34,47 @@ class PenalizedRule(CutoffRule):
         cutoff = _signed_root(self.price(k, n))
         return jnp.minimum(self.sides * gaussian.upper_tail(cutoff), 1)
 
-    def prepared(self, n: Array, most: int) -> Thresholding:
+    def cutoff_tables(self, n: Array, most: int) -> tuple[Array, Array]:
+        """The cutoff and the total penalty at each size from 0."""
         prices = self.price(jnp.minimum(jnp.arange(1.0, most + 2), n), n)
-        cutoffs = jnp.append(jnp.inf, _signed_root(prices))
-        penalties = jnp.append(0, jnp.cumsum(prices))
-        return _Tabulated(cutoffs, penalties, self.largest_size(n), sides=self.sides)
+        return jnp.append(jnp.inf, _signed_root(prices)), jnp.append(0, jnp.cumsum(prices))
 
-    def threshold(self, scores: Scores) -> Array:
-        raise TypeError("A penalised rule selects through prepared(n, most).")
+    def threshold(self, scores: Scores, tables: tuple[Array, Array]) -> Array:
+        cutoffs, penalties = tables
+        largest = self.largest_size(scores.n)
+        top = scores.most
+        floor = jnp.asarray(-jnp.inf)
+        if largest is not None:
+            top = jnp.minimum(top, largest)
+            floor = _admitting_at_most(scores, top, scores.from_z(_at(cutoffs, top)))
+
+        def cutoff(k: Array) -> Array:
+            return jnp.maximum(scores.from_z(_at(cutoffs, jnp.minimum(k, top))), floor)
+
+        # The gain of a size is the energy of its scores less its penalty. The best size k has exactly
+        # k scores past its cutoff, so walk down from the step-up size, past the sizes that cannot be it.
+        highest = until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), top)
+        strides = jnp.floor(3.0 ** jnp.arange(math.ceil(math.log(len(cutoffs), 3))))
+        strides = strides.reshape(-1, *[1] * highest.ndim)
+
+        def visit(walk: _Walk) -> _Walk:
+            here = cutoff(walk.size)
+            kept, energy = scores.count_and_energy(here)
+            gain = energy - _at(penalties, kept)
+            best_gain = jnp.maximum(gain, walk.best_gain)
+            # Each score given up takes at least cutoff² of energy. That bounds the gain of a smaller
+            # size, and the bound rises as the size falls: where it fails to win, so do all between.
+            smaller = jnp.maximum(walk.size - strides, 0)
+            given_up = (kept - smaller) * signed_square(_at(cutoffs, walk.size))
+            bound = energy - given_up - _at(penalties, smaller)
+            beaten = jnp.where(bound <= best_gain, smaller, walk.size).min(0)
+            best = jnp.where(gain > walk.best_gain, here, walk.best)
+            return _Walk(jnp.clip(beaten - 1, 0, kept), best, best_gain)
+
+        none = jnp.zeros_like(highest)
+        return lax.while_loop(
+            lambda walk: jnp.any(walk.size > 0), visit, _Walk(highest, cutoff(none), none)
+        ).best
 
 
 def _signed_root(price: Array) -> Array:
@@ -55,49 +91,6 @@ class _Walk(NamedTuple):
     size: Array
     best: Array
     best_gain: Array
-
-
-class _Tabulated(Thresholding):
-    """A penalised rule, as its cutoff and its total penalty at each size from 0."""
-
-    cutoffs: Array
-    penalties: Array
-    largest: Array | None
-
-    def threshold(self, scores: Scores) -> Array:
-        top = scores.most
-        floor = jnp.asarray(-jnp.inf)
-        if self.largest is not None:
-            top = jnp.minimum(top, self.largest)
-            floor = _admitting_at_most(scores, top, scores.from_z(_at(self.cutoffs, top)))
-
-        def cutoff(k: Array) -> Array:
-            return jnp.maximum(scores.from_z(_at(self.cutoffs, jnp.minimum(k, top))), floor)
-
-        # The gain of a size is the energy of its scores less its penalty. The best size k has exactly
-        # k scores past its cutoff, so walk down from the step-up size, past the sizes that cannot be it.
-        highest = until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), top)
-        strides = jnp.floor(3.0 ** jnp.arange(math.ceil(math.log(len(self.cutoffs), 3))))
-        strides = strides.reshape(-1, *[1] * highest.ndim)
-
-        def visit(walk: _Walk) -> _Walk:
-            here = cutoff(walk.size)
-            kept, energy = scores.count_and_energy(here)
-            gain = energy - _at(self.penalties, kept)
-            best_gain = jnp.maximum(gain, walk.best_gain)
-            # Each score given up takes at least cutoff² of energy. That bounds the gain of a smaller
-            # size, and the bound rises as the size falls: where it fails to win, so do all between.
-            smaller = jnp.maximum(walk.size - strides, 0)
-            given_up = (kept - smaller) * signed_square(_at(self.cutoffs, walk.size))
-            bound = energy - given_up - _at(self.penalties, smaller)
-            beaten = jnp.where(bound <= best_gain, smaller, walk.size).min(0)
-            best = jnp.where(gain > walk.best_gain, here, walk.best)
-            return _Walk(jnp.clip(beaten - 1, 0, kept), best, best_gain)
-
-        none = jnp.zeros_like(highest)
-        return lax.while_loop(
-            lambda walk: jnp.any(walk.size > 0), visit, _Walk(highest, cutoff(none), none)
-        ).best
 
 
 class _Bracket(NamedTuple):

@@ -1,15 +1,14 @@
 """The ways to turn a sequence of levels into rejections. None of them sorts."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.procedures.base import Scores, Thresholding
+from jaxfdr.procedures.base import Form, Thresholding
+from jaxfdr.procedures.scores import Scores
 
 
 class CutoffRule(Thresholding):
@@ -28,7 +27,7 @@ class CutoffRule(Thresholding):
         ranks = xp.arange(1, len(ascending) + 1, dtype=ascending.dtype)
         return ascending * xp.asarray(self.rate(n) / self.level(ranks, n))
 
-    def cutoff(self, scores: Scores, k: Array) -> Array:
+    def _cutoff(self, scores: Scores, k: Array) -> Array:
         """The score that rank k must reach, and infinity at k = 0."""
         return jnp.where(k > 0, scores.cutoff(self.level(jnp.clip(k, 1, scores.n), scores.n)), jnp.inf)
 
@@ -36,8 +35,10 @@ class CutoffRule(Thresholding):
 class SingleStepRule(CutoffRule):
     """One level for every test: `level` ignores k."""
 
-    def threshold(self, scores: Scores) -> Array:
-        return self.cutoff(scores, jnp.ones_like(scores.most))
+    form: ClassVar = Form.SINGLE_STEP
+
+    def threshold(self, scores: Scores, tables: Any) -> Array:
+        return self._cutoff(scores, jnp.ones_like(scores.most))
 
     def adjusted(self, ascending: Any, n: Any) -> Any:
         return self._adjusted_alone(ascending, n)
@@ -46,8 +47,10 @@ class SingleStepRule(CutoffRule):
 class StepUpRule(CutoffRule):
     """Rejects up to the last rank that passes."""
 
-    def threshold(self, scores: Scores) -> Array:
-        return step_up(scores, lambda k: self.cutoff(scores, k))
+    form: ClassVar = Form.STEP_UP
+
+    def threshold(self, scores: Scores, tables: Any) -> Array:
+        return scores.step_up(lambda k: self._cutoff(scores, k))
 
     def adjusted(self, ascending: Any, n: Any) -> Any:
         return least_from_here_on(self._adjusted_alone(ascending, n))
@@ -56,12 +59,10 @@ class StepUpRule(CutoffRule):
 class StepDownRule(CutoffRule):
     """Rejects until the first rank that fails."""
 
-    def threshold(self, scores: Scores) -> Array:
-        # If c > k scores reach cutoff k + 1, every rank in (k, c] passes, as their cutoffs are no higher.
-        def climb(k: Array) -> Array:
-            return jnp.maximum(k, scores.count(self.cutoff(scores, k + 1)))
+    form: ClassVar = Form.STEP_DOWN
 
-        return self.cutoff(scores, until_still(climb, jnp.zeros_like(scores.most)))
+    def threshold(self, scores: Scores, tables: Any) -> Array:
+        return scores.step_down(lambda k: self._cutoff(scores, k))
 
     def adjusted(self, ascending: Any, n: Any) -> Any:
         alone = self._adjusted_alone(ascending, n)
@@ -73,27 +74,3 @@ def least_from_here_on(values: Any) -> Any:
     if isinstance(values, np.ndarray):
         return np.fmin.accumulate(values[::-1])[::-1]
     return lax.cummin(jnp.where(jnp.isnan(values), jnp.inf, values), reverse=True)
-
-
-def until_still(move: Callable[[Array], Array], start: Array) -> Array:
-    """Repeats `move` until it changes no battery's value."""
-
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        moved = move(state[0])
-        return moved, jnp.any(moved != state[0])
-
-    return lax.while_loop(lambda state: state[1], step, (start, jnp.array(True)))[0]
-
-
-def step_up(scores: Scores, cutoff: Callable[[Array], Array]) -> Array:
-    """The cutoff of the last rank that passes."""
-    if scores.few_ranks is None:
-        # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
-        return cutoff(until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), scores.most))
-    cutoffs = jax.vmap(cutoff)(scores.few_ranks)
-
-    def try_rank(index: Array, threshold: Array) -> Array:
-        return jnp.where(scores.count(cutoffs[index]) > index, cutoffs[index], threshold)
-
-    none = jnp.full_like(scores.most, jnp.inf, cutoffs.dtype)
-    return lax.fori_loop(0, scores.n.astype(int), try_rank, none)

@@ -1,5 +1,7 @@
 """Checks that a user's procedure keeps the promises of its base class, on which the engines rely."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import equinox as eqx
@@ -8,32 +10,51 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfdr.errors import InputError
-from jaxfdr.probing import blaming, element_by_element, once_for_each, traced_shapes
-from jaxfdr.procedures.base import LEAST_LEVEL, Battery, Procedure, Stream, Tests
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.probing import blaming, element_by_element, once_for_each, traced_shapes
+from jaxfdr.core.spec import is_wholly_built_in
+from jaxfdr.procedures.base import LEAST_LEVEL, Battery, Form, Procedure, Stream, Tests
 from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.procedures.penalized import PenalizedRule
-from jaxfdr.procedures.selectors import CutoffRule, SingleStepRule
-from jaxfdr.spec import is_wholly_built_in
+from jaxfdr.procedures.selectors import CutoffRule
 
+MOST_PROCEDURES = 100
 _RANKS = 1 << 14
 _PROBED_TESTS = 4096
 _ROUNDING = 1e-9
 
 
-def vet_procedure(procedure: Procedure, n: int) -> None:
-    """Refuses a procedure that would give a wrong figure, or a traceback, on n tests."""
+def procedure_list(procedures: Any, n: Any) -> list[Any]:
+    """Checks one procedure, or several, for n tests."""
+    several = isinstance(procedures, Iterable) and not isinstance(procedures, str)
+    listed = list(islice(procedures, MOST_PROCEDURES + 1)) if several else [procedures]
+    if not 1 <= len(listed) <= MOST_PROCEDURES:
+        raise InputError(f"Give from 1 to {MOST_PROCEDURES} procedures in one call.")
+    return [require_procedure(each, n) for each in listed]
+
+
+def require_procedure(procedure: Any, n: Any = None) -> Any:
+    """Refuses all but a procedure, and one that would give a wrong figure or a traceback on n tests."""
+    checks.instance("A procedure", procedure, Procedure, "one such as BH(q=0.1)")
+    if not n or checks.is_traced(n):
+        return procedure
+    rate = getattr(procedure, "q", getattr(procedure, "alpha", 1))
     if not is_wholly_built_in(procedure):
         _vet(procedure, n)
-    elif (
-        isinstance(rate := getattr(procedure, "q", getattr(procedure, "alpha", 1)), float)
-        and rate < 1e-300 * n
-    ):
+    elif isinstance(rate, float) and rate < 1e-300 * n:
         raise InputError(f"Among {n:,} tests, the levels of {procedure} are too small for a float64.")
+    return procedure
+
+
+def require_stream(procedure: Any, n: int = 1) -> Stream:
+    """The same where only a stream will do."""
+    return require_procedure(
+        checks.instance("The procedure", procedure, Stream, "a stream such as LORD(q=0.05)"), n
+    )
 
 
 @once_for_each
-def _vet(procedure: Procedure, n: int) -> None:
+def _vet(procedure: Any, n: int) -> None:
     z = np.linspace(-40, 40, 160)
     _require(
         np.isfinite(element_by_element(procedure, "shrinkage", z)),
@@ -43,13 +64,13 @@ def _vet(procedure: Procedure, n: int) -> None:
         z,
         "be finite",
     )
-    if isinstance(procedure, CutoffRule):
+    if procedure.form in Form.CUTOFFS:
         _vet_levels(procedure, n)
-    elif isinstance(procedure, Battery):
+    elif procedure.form is Form.WHOLE:
         _vet_battery(procedure, n)
-    elif isinstance(procedure, AlphaInvesting):
+    elif procedure.form is Form.WEALTH_CHAIN:
         _vet_spending(procedure, n)
-    elif isinstance(procedure, Stream):
+    elif procedure.form in Form.SEQUENTIAL:
         _vet_stream(procedure, n)
 
 
@@ -59,23 +80,23 @@ def _require(holds: Any, owner: Any, method: str, variable: str, values: Any, ru
         raise InputError(f"{type(owner).__name__}.{method} must {rule}, and fails to at {place}.")
 
 
-def _vet_levels(rule: CutoffRule, n: int) -> None:
+def _vet_levels(rule: Any, n: int) -> None:
     """Tries every rank, or else those at both ends and a spread between."""
     ends = np.arange(_RANKS)
     ranks = np.sort(np.concatenate([1 + ends, np.geomspace(1, n, _RANKS).round(), n - ends]).clip(1, n))
-    name = "price" if isinstance(rule, PenalizedRule) else "level"
+    name = "price" if rule.form is Form.PENALIZED else "level"
     values = element_by_element(rule, name, ranks, np.float64(n))
     before = np.append(values[0], values[:-1])
 
     def require(holds: np.ndarray, what: str) -> None:
         _require(holds | np.isclose(values, before, rtol=_ROUNDING, atol=0), rule, name, "k", ranks, what)
 
-    if isinstance(rule, PenalizedRule):
+    if rule.form is Form.PENALIZED:
         _require(np.isfinite(values), rule, name, "k", ranks, "be finite")
         require(values < before, "not rise as k grows")
         return
     _require(values >= 0, rule, name, "k", ranks, "be a number of at least 0")
-    if isinstance(rule, SingleStepRule):
+    if rule.form is Form.SINGLE_STEP:
         require(values == before, "be the same for every k")
     require((values > before) | (values >= 1), "not fall as k grows")
     if rule.rate(np.float64(n)) is not None:
@@ -107,7 +128,7 @@ def _departure_from_proportion(rule: CutoffRule, ranks: Any, n: Any) -> Any:
 
 def _vet_battery(battery: Battery, n: int) -> None:
     tests = Tests(*[jax.ShapeDtypeStruct((n,), jnp.float64)] * 2)  # type: ignore[arg-type]
-    found = traced_shapes(battery, "reject", lambda own, tests: own.reject(tests), battery, tests)
+    found = traced_shapes(battery, "reject", tests)
     if (getattr(found, "shape", None), getattr(found, "dtype", None)) != ((n,), bool):
         given = f"{found.dtype} of shape {found.shape}" if hasattr(found, "shape") else type(found).__name__
         raise InputError(
@@ -121,7 +142,7 @@ def _probe(stream: Stream) -> tuple[Any, Any]:
     uniforms = np.random.default_rng(0).random((_PROBED_TESTS, 1))
 
     def step(state: Any, pvalue: Any) -> Any:
-        after, level = stream.step(state, pvalue)
+        after, (level, _) = stream.step(state, pvalue)
         return after, (level, stream.wealth(state))
 
     pvalues = np.maximum(uniforms ** np.array([0, 1, 3, 10, 1e4]), 1e-300)
@@ -138,11 +159,11 @@ def _vet_spending(stream: AlphaInvesting, n: int) -> None:
 
 def _vet_stream(stream: Stream, n: int) -> None:
     name = type(stream).__name__
-    state = traced_shapes(stream, "init", lambda own: own.init(), stream)
-    level = traced_shapes(stream, "level", lambda own, state: own.level(state), stream, state)
+    state = traced_shapes(stream, "init")
+    level = traced_shapes(stream, "level", state)
     if getattr(level, "shape", None) != ():
         raise InputError(f"{name}.level must return one number.")
-    traced_shapes(stream, "update", lambda own, *step: own.update(*step), stream, state, level, np.float64(1))
+    traced_shapes(stream, "update", state, level, np.float64(1))
     with blaming(f"{name}.update, which must return a state of the shapes and types of init's,"):
         levels = np.asarray(_probe(stream)[0])[:n]
     require_levels(stream, levels.min(1))

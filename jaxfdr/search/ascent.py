@@ -10,11 +10,13 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxfdr.analytic.groups import Groups
 from jaxfdr.analytic.recipes import Chain, Recipe, Recursion
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.models.fixed import Means
+from jaxfdr.models.priors import Prior
 from jaxfdr.montecarlo import gradients
-from jaxfdr.search.judge import CAREFUL, Judge
-from jaxfdr.search.problem import LONGEST_VECTOR, Candidate
+from jaxfdr.search.objective import CAREFUL, Objective
+from jaxfdr.search.problem import LONGEST_VECTOR, Candidate, Problem, oracle_risks
 
 STEPS = 60
 _LONGEST_SIMULATED = 5000
@@ -37,9 +39,12 @@ class _Progress(NamedTuple):
 class _Ascent:
     """The steps of one start. Its `counts` are a prior's, or else 1 at each spike and 0 elsewhere."""
 
-    def __init__(self, judge: Judge, recipes: list[Recipe] | None, optimizer: Any) -> None:
-        self.judge = judge
-        self.problem = judge.problem
+    def __init__(
+        self, objective: Objective, problem: Problem, recipes: list[Recipe] | None, optimizer: Any
+    ) -> None:
+        self.objective = objective
+        self.problem = problem
+        self.procedures = with_array_leaves(problem.procedures)
         self.recipes = recipes
         self.optimizer = optax.with_extra_args_support(optimizer)
 
@@ -57,7 +62,8 @@ class _Ascent:
         def loss(parameters: _Parameters) -> Array:
             point = self.inside(parameters, counts)
             risks = self._simulated_risks(*point, step) if self.recipes is None else self._exact_risks(*point)
-            return -self.problem.value(risks, *point)
+            oracle = point[1] @ oracle_risks(point[0])
+            return -self.objective.value([{"loss": risk, "oracle_loss": oracle} for risk in risks])
 
         parameters, state = progress
         value, slopes = jax.value_and_grad(loss)(parameters)
@@ -67,40 +73,40 @@ class _Ascent:
         )
         return _Progress(optax.apply_updates(parameters, updates), state)
 
-    def _law(self, heights: Array, counts: Array) -> tuple[Array, Array]:
+    def _law(self, heights: Array, counts: Array) -> tuple[Any, Any]:
         n = self.problem.n
         return jnp.append(0, heights), jnp.append(1 - counts.sum() / n, counts / n)
 
-    def _exact_risks(self, heights: Array, counts: Array) -> list[Array]:
-        pairs = zip(self.recipes or [], self.judge.procedures, strict=True)
-        if not self.problem.is_prior:
-            return [recipe.loss_of_means(procedure, heights) for recipe, procedure in pairs]
-        groups = Groups.of_prior(self.problem.n, *self._law(heights, counts))
-        return [recipe.loss(procedure, groups) for recipe, procedure in pairs]
+    def _exact_risks(self, heights: Any, counts: Array) -> list[Array]:
+        pairs = zip(self.recipes or [], self.procedures, strict=True)
+        model = (
+            Prior(self.problem.n, *self._law(heights, counts)) if self.problem.is_prior else Means(heights)
+        )
+        return [recipe.loss(procedure, model) for recipe, procedure in pairs]
 
     def _simulated_risks(self, heights: Array, counts: Array, step: Array) -> list[Array]:
         n = self.problem.n
         noise = self.problem.noise
         lanes = int(np.clip(_SIMULATED_TESTS // n, 16, 1024))
         draws = gradients.whole_batteries(
-            jnp.asarray(self.judge.key), _FIRST_REPLICATE + step * lanes, lanes, n
+            jnp.asarray(self.objective.key), _FIRST_REPLICATE + step * lanes, lanes, n
         )
         if not self.problem.is_prior:
-            return [gradients.risk_of_means(each, noise, heights, draws) for each in self.judge.procedures]
+            return [gradients.risk_of_means(each, noise, heights, draws) for each in self.procedures]
         law = self._law(heights, counts)
-        return [gradients.risk_of_prior(each, noise, n, *law, draws) for each in self.judge.procedures]
+        return [gradients.risk_of_prior(each, noise, n, *law, draws) for each in self.procedures]
 
 
-def _shared_recipes(judge: Judge, starts: list[Candidate]) -> list[Recipe] | None:
+def _shared_recipes(objective: Objective, problem: Problem, starts: list[Candidate]) -> list[Recipe] | None:
     """Recipes that serve every start, whatever its heights become."""
-    by_start = [judge.recipes(judge.problem.model(start), CAREFUL) for start in starts]
+    by_start = [objective.recipes(start, CAREFUL) for start in starts]
     if any(recipes is None for recipes in by_start):
         return None
     shared = []
     for options in zip(*by_start, strict=True):
         if not isinstance(options[0], Chain):
             shared.append(options[0])
-        elif judge.problem.is_prior:
+        elif problem.is_prior:
             shared.append(max(options, key=lambda chain: chain.sizes))
         else:
             return None  # a chain needs the spikes to stay equal
@@ -146,8 +152,8 @@ def _run(ascent: _Ascent, heights: np.ndarray, counts: np.ndarray) -> tuple[Arra
         return _as_vector(progress)[0], jax.vmap(ascent.inside)(progress.parameters, counts)
 
     shape = jax.eval_shape(lambda *starts: begin(*starts)[0], heights, counts).shape
-    vector = ascent.judge.memo.iterate(
-        (ascent.judge.label, "ascending", heights, counts),
+    vector = ascent.objective.memo.iterate(
+        (ascent.objective.label, "ascending", heights, counts),
         np.zeros(shape),
         lambda first, end, vector: stretch(first, end, vector, heights, counts)[0],
         STEPS,
@@ -155,10 +161,11 @@ def _run(ascent: _Ascent, heights: np.ndarray, counts: np.ndarray) -> tuple[Arra
     return stretch(STEPS, STEPS, vector, heights, counts)[1]
 
 
-def ascend(judge: Judge, starts: list[Candidate], optimizer: Any) -> list[Candidate]:
+def ascend(
+    objective: Objective, problem: Problem, starts: list[Candidate], optimizer: Any
+) -> list[Candidate]:
     """The starts after gradient ascent, or none where only a long dense simulation would give a gradient."""
-    problem = judge.problem
-    recipes = _shared_recipes(judge, starts)
+    recipes = _shared_recipes(objective, problem, starts)
     if recipes is None and problem.n > _LONGEST_SIMULATED:
         return []
     if problem.is_prior:
@@ -170,7 +177,9 @@ def ascend(judge: Judge, starts: list[Candidate], optimizer: Any) -> list[Candid
     else:
         return []
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.03, STEPS), eps=1e-12)
-    ascent = _Ascent(judge, recipes, optimizer)
-    heights, counts = judge.recall("ascent", heights, counts, compute=lambda: _run(ascent, heights, counts))
+    ascent = _Ascent(objective, problem, recipes, optimizer)
+    heights, counts = objective.recall(
+        "ascent", heights, counts, compute=lambda: _run(ascent, heights, counts)
+    )
     ends = [Candidate(*end, None) for end in zip(heights, counts, strict=True) if np.isfinite(np.dot(*end))]
     return [problem.feasible(end if problem.is_prior else Candidate.of_means(end.heights)) for end in ends]

@@ -1,19 +1,18 @@
 """Upper bounds on a worst case, where the procedure's form gives one."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfdr.analytic.adversary import Adversary, Extreme, fixed_test
-from jaxfdr.analytic.batteries import has_known_risk
-from jaxfdr.analytic.refine import Settled
-from jaxfdr.errors import InputError
-from jaxfdr.gaussian import testimator
-from jaxfdr.models.sets import Box
-from jaxfdr.procedures.selectors import SingleStepRule
+from jaxfdr.analytic.refine import Refined
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.numerics.gaussian import testimator
+from jaxfdr.procedures.base import Form
 from jaxfdr.search.duality import priced
-from jaxfdr.search.problem import Problem, oracle_risks
-from jaxfdr.spec import with_array_leaves
+from jaxfdr.search.problem import RISK_METRICS, Problem, oracle_risks
 
 ADAPTIVE_TOLERANCE = 1e-3
 _PAST_CUTOFF = 10  # where a risk has reached its limit
@@ -26,7 +25,7 @@ class AdaptiveValue(NamedTuple):
     """The worst case over all mean processes, and the direction of the feasible set that it lies in."""
 
     adversary: Adversary
-    settled: Settled
+    refined: Refined
     direction: tuple[float, float]
 
 
@@ -40,24 +39,25 @@ def bounded_adversary(problem: Problem) -> Adversary:
 
 def adaptive_value(problem: Problem) -> AdaptiveValue:
     adversary = bounded_adversary(problem)
-    if problem.objective == "risk":
-        settled = adversary.support((0, 1), lambda found: Extreme(ADAPTIVE_TOLERANCE * found.value))
-        return AdaptiveValue(adversary, settled, (0.0, 1.0))
-    settled = adversary.largest_ratio(ADAPTIVE_TOLERANCE)
-    return AdaptiveValue(adversary, settled, (-float(settled.values[0]), 1.0))
+    if problem.metric.name == "risk":
+        refined = adversary.support((0, 1), lambda found: Extreme(ADAPTIVE_TOLERANCE * found.value))
+        return AdaptiveValue(adversary, refined, (0.0, 1.0))
+    refined = adversary.largest_ratio(ADAPTIVE_TOLERANCE)
+    return AdaptiveValue(adversary, refined, (-float(refined.values[0]), 1.0))
 
 
 def upper_bound(problem: Problem) -> float | None:
     """A value that no fixed means and no prior in the set can exceed, or None."""
-    if not (problem.allows_exact and all(map(has_known_risk, problem.procedures))):
+    has_bound = problem.metric.name in RISK_METRICS and isinstance(problem.over, str)
+    if not (problem.allows_exact and has_bound and all(each.has_known_risk for each in problem.procedures)):
         return None
-    if all(isinstance(each, SingleStepRule) for each in problem.procedures):
+    if all(each.form is Form.SINGLE_STEP for each in problem.procedures):
         return _best_prior_value(problem)
     try:
-        settled = adaptive_value(problem).settled
+        refined = adaptive_value(problem).refined
     except InputError:
         return None
-    return float(settled.values[0] + settled.errors[0])
+    return float(refined.values[0] + refined.errors[0])
 
 
 def _best_prior_value(problem: Problem) -> float | None:
@@ -66,8 +66,8 @@ def _best_prior_value(problem: Problem) -> float | None:
     within = problem.within
     tests = [fixed_test(with_array_leaves(each), np.float64(n)) for each in problem.procedures]
     top = max(0, *(float(test.cutoff) for test in tests)) + _PAST_CUTOFF
-    if isinstance(within, Box):
-        top = min(top, within.bound)
+    if within.bounds_moment(math.inf):
+        top = min(top, within.tallest(n))
     # A ball's cost is steep near 0, and the oracle's risk has a kink at 1.
     heights = np.concatenate(
         [np.linspace(0, top, 20_000), np.geomspace(1e-12 * top, top, 4000), [min(1, top)]]
@@ -76,7 +76,7 @@ def _best_prior_value(problem: Problem) -> float | None:
     if problem.signed:
         # A one-sided risk grows all the way to the edge of the set. A prior in a ball has no edge.
         reach = within.tallest(n)
-        if problem.is_prior and not isinstance(within, Box):
+        if problem.is_prior and not within.bounds_moment(math.inf):
             if not (np.isfinite(budget) or problem.keeps_far_means or problem.versus):
                 return None
             reach = _PAST_BALL * max(reach, top)
@@ -86,10 +86,10 @@ def _best_prior_value(problem: Problem) -> float | None:
         np.asarray(testimator(heights, test.cutoff, procedure.sides, test.shrinkage)[1])
         for test, procedure in zip(tests, problem.procedures, strict=True)
     ]
-    if problem.objective == "risk":
-        above, below = n * risks[0], np.ones(1)
-    else:
-        rival = oracle_risks(heights) if problem.versus is None else risks[1]
-        above, below = 1 + n * risks[0], 1 + n * rival
+    expected: Any = {
+        "loss": n * risks[0],
+        "oracle_loss": n * (oracle_risks(heights) if problem.versus is None else risks[1]),
+    }
+    above, below = problem.metric.above + expected["loss"], np.asarray(problem.metric.divisor(expected))
     excess = within.cost(abs(heights)) - budget if np.isfinite(budget) else np.zeros_like(heights)
     return float(priced(above, below, excess).max() * (1 + _GRID_MARGIN))

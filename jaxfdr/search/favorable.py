@@ -3,20 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import SIZES
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.results import Result, Row, bracketed
+from jaxfdr.models.evidence import SIZES
 from jaxfdr.models.priors import Prior, TwoPoint
 from jaxfdr.models.sets import Box, L0Ball, LpBall
-from jaxfdr.results import Result, Row, bracketed
 from jaxfdr.search import minimax
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN_ATOMS = 6
 
@@ -48,12 +45,6 @@ class LeastFavorable(Result):
         limit = self.asymptotic_prior and repr(self.asymptotic_prior)
         parts = {"atoms": self.atoms.tolist(), "weights": self.weights.tolist(), "gap": self.gap}
         return super().to_dict() | parts | {"asymptotic_prior": limit}
-
-    def plot(self) -> "Figure":
-        """The prior beside the minimax estimator."""
-        from jaxfdr.plots.worst import plot_least_favorable
-
-        return plot_least_favorable(self)
 
     def __repr__(self) -> str:
         pairs = [(atom, weight) for atom, weight in zip(self.atoms, self.weights, strict=True) if atom >= 0]

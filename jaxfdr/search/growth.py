@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from jaxfdr.errors import InputError
-from jaxfdr.models.sets import Box
-from jaxfdr.search.judge import ROUGH, Judge
+from jaxfdr.core.errors import InputError
+from jaxfdr.search.objective import ROUGH, Objective
 from jaxfdr.search.problem import LARGEST_MEAN, LONGEST_VECTOR, Candidate, Problem
 
 # Past any cutoff, and low enough for a float32 z-score to keep its noise.
@@ -30,28 +29,30 @@ def _probes(problem: Problem) -> list[Candidate]:
     ]
 
 
-def _powers(judge: Judge, probe: Candidate) -> np.ndarray:
+def _powers(objective: Objective, probe: Candidate) -> np.ndarray:
     """For each procedure, the power of the height at which its risk grows: 0 if it levels off."""
 
     def compute() -> np.ndarray:
+        settings = (objective.setting(probe._replace(heights=each * probe.heights)) for each in _HEIGHTS)
         risks = np.array(
-            [judge.risks(probe._replace(heights=each * probe.heights), ROUGH) for each in _HEIGHTS]
+            [[each["loss"] for each in objective.expected(*setting, ROUGH)] for setting in settings]
         )
         rises = (risks[1:] - risks[0]).clip(min=len(probe.heights))
         return (np.log(rises[1] / rises[0]) / np.log(_HEIGHTS[2] / _HEIGHTS[1])).round(3)
 
-    return judge.recall("growth", *probe, compute=compute)
+    return objective.recall("growth", *probe, compute=compute)
 
 
-def require_bounded(judge: Judge) -> None:
+def require_bounded(objective: Objective, problem: Problem) -> None:
     """Sends means far away and watches the risks, which serves a user's own procedure as well."""
-    problem = judge.problem
     within = problem.within
-    has_edge = isinstance(within, Box) if problem.is_prior else within.tallest(problem.n) <= LARGEST_MEAN
+    has_edge = (
+        within.bounds_moment(math.inf) if problem.is_prior else within.tallest(problem.n) <= LARGEST_MEAN
+    )
     if problem.keeps_far_means or has_edge:
         return
     for probe in _probes(problem):
-        power, *rival = _powers(judge, probe)
+        power, *rival = _powers(objective, probe)
         count, falls = len(probe.heights), probe.heights[0] < 0
         too_rare = problem.is_prior and within.bounds_moment(power / count)
         if too_rare or power < max(rival, default=0) + _LEAST_POWER:

@@ -37,7 +37,7 @@ def starts(problem: Problem) -> list[list[Candidate]]:
         rows = [_equal_spikes(problem, count, heights) for count in np.unique(counts)]
     if problem.signed:
         rows = [[signed for each in row for signed in _sign_patterns(problem, each)] for row in rows]
-    return [[problem.feasible(each) for each in row] for row in rows]
+    return rows
 
 
 def _ladder(least: float, most: int) -> np.ndarray:
@@ -61,7 +61,7 @@ def _sign_patterns(problem: Problem, start: Candidate) -> list[Candidate]:
     if positions is None:
         halves = Candidate(heights * (-1) ** np.arange(ATOMS), (counts + np.roll(counts, 1)) / 2, None)
         return [start, start._replace(heights=-heights), halves]
-    along = np.ones(len(positions)) if problem.noise.exchangeable else problem.noise_signs[positions]
+    along = np.ones(len(positions)) if problem.noise.law.exchangeable else problem.noise_signs[positions]
     patterns = [abs(along), -abs(along), along, -along, along * (-1) ** np.arange(len(along))]
     return [start._replace(heights=heights * signs) for signs in np.unique(patterns, axis=0)[::-1]]
 
@@ -70,7 +70,7 @@ def neighbours(
     problem: Problem, current: Candidate, step: float, rng: np.random.Generator
 ) -> Iterator[Candidate]:
     """Candidates that differ from `current` by about the share `step`. They may lie outside the set."""
-    follows_noise = problem.signed and problem.ignores_signs and not problem.noise.exchangeable
+    follows_noise = problem.signed and problem.ignores_signs and not problem.noise.law.exchangeable
 
     def aligned(candidate: Candidate) -> Candidate:
         """Where signs count only beside those of the noise, a spike that moves keeps that relation."""
@@ -170,7 +170,7 @@ def _other_positions(
     for pull in (lateness, 1 - lateness, chosen / math.sqrt(count)):
         for sign in (1, -1):
             yield current._replace(positions=positions + (sign * distance * pull).round().astype(int))
-    if not problem.noise.exchangeable:  # the best heights can differ by more than the ascent can cover
+    if not problem.noise.law.exchangeable:  # the best heights can differ by more than the ascent can cover
         for slope in (2 * step, -2 * step):
             yield current._replace(heights=heights * np.exp(slope * (lateness - 0.5)))
     yield Candidate(heights[~chosen], counts[~chosen], positions[~chosen])

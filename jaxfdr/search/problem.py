@@ -7,39 +7,35 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfdr import checks
-from jaxfdr.analytic.batteries import has_known_risk
-from jaxfdr.draws import key_for
-from jaxfdr.errors import InputError
-from jaxfdr.models.base import SIZES, Model
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import Metric, Scoring, require_metric
+from jaxfdr.models.base import Model
+from jaxfdr.models.evidence import SIZES
 from jaxfdr.models.fixed import Means, Spikes
-from jaxfdr.models.noise import Independent, Noise, StudentT
+from jaxfdr.models.noise import Independent, Noise, require_noise
 from jaxfdr.models.priors import Prior
-from jaxfdr.models.sets import SIGNS, Constraint
-from jaxfdr.models.vetting import vet_model
+from jaxfdr.models.sets import SIGNS, Constraint, Unconstrained
 from jaxfdr.montecarlo.gradients import whole_batteries
-from jaxfdr.procedures.adaptive import WeightedBH
-from jaxfdr.procedures.base import Battery, Procedure, Thresholding, require_procedure
-from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
-from jaxfdr.procedures.vetting import vet_procedure
+from jaxfdr.numerics.draws import key_for
+from jaxfdr.planner import RECIPES, is_orderless
+from jaxfdr.procedures.base import Form, Procedure
+from jaxfdr.procedures.vetting import require_procedure
+from jaxfdr.search.space import Space
 
 #: The non-zero atoms of a prior.
 ATOMS = 3
 LONGEST_VECTOR = 100_000
 #: The largest |mean| that a model can hold.
 LARGEST_MEAN = 1e9
+#: The objectives that have an adaptive value, and so an upper bound.
+RISK_METRICS = ("inflation", "risk")
+_SCORING = Scoring()
 
 
 def oracle_risks(means: Any) -> Any:
     """The oracle's risk for each mean, in NumPy or JAX."""
-    return (means**2).clip(max=1)
-
-
-def _ignores_signs(procedure: Procedure) -> bool:
-    """Whether it decides on |z| alone and estimates symmetrically. Only a `Battery` is shown z itself."""
-    sees_z = isinstance(procedure, Battery) and type(procedure) is not WeightedBH
-    return procedure.sides == 2 and has_known_risk(procedure) and not sees_z
+    return _SCORING.oracle_loss_of(means)
 
 
 class Candidate(NamedTuple):
@@ -62,13 +58,13 @@ class Candidate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
-    """Maximise the risk of `procedure`, or (1 + risk) / (1 + the risk of `versus` or of the oracle)."""
+    """Maximise `metric` for `procedure`. With `versus`, that procedure takes the oracle's place."""
 
     procedure: Procedure
     n: int
-    over: str
+    over: str | Space
     within: Constraint
-    objective: str
+    metric: Metric
     versus: Procedure | None
     noise: Noise
     engine: str
@@ -78,37 +74,50 @@ class Problem:
     def checked(
         procedure: Any,
         n: Any,
-        over: str,
-        within: Any,
-        objective: str,
-        versus: Any,
-        noise: Any,
-        engine: str,
+        over: Any = None,
+        within: Any = None,
+        objective: Any = "inflation",
+        versus: Any = None,
+        noise: Any = None,
+        engine: str = "auto",
         signs: str = "both",
     ) -> "Problem":
+        """Without `over`, the adversary is the strongest that the setting allows."""
+        n, metric = checks.whole("n", n, SIZES), require_metric(objective)
+        can_adapt = (
+            within is None
+            and metric.name in RISK_METRICS
+            and (noise is None or getattr(noise, "law", None) == Independent.law)
+        )
+        if over is None:
+            is_chain = require_procedure(procedure).form is Form.WEALTH_CHAIN
+            over = "adaptive" if can_adapt and is_chain and noise is None else "means"
+        if isinstance(over, Space) and (within, noise, signs) != (None, None, "both"):
+            raise InputError(
+                "A space of your own makes its own models, so within, noise and signs do not apply."
+            )
         problem = Problem(
-            procedure=require_procedure(procedure),
-            n=checks.whole("n", n, SIZES),
-            over=checks.choice("over", over, ("means", "prior", "adaptive")),
-            within=checks.optional("within", within, checks.instance, Constraint, "a set such as Box(2)")
-            or Constraint(),
-            objective=checks.choice("objective", objective, ("inflation", "risk")),
-            versus=None if versus is None else require_procedure(versus),
-            noise=checks.optional("noise", noise, checks.instance, Noise, "one such as AR1(0.5)")
-            or Independent(),
+            procedure=require_procedure(procedure, n),
+            n=n,
+            over=over
+            if isinstance(over, Space)
+            else checks.choice("over", over, ("means", "prior", "adaptive")),
+            within=checks.instance("within", within or Unconstrained(), Constraint, "a set such as Box(2)"),
+            metric=metric,
+            versus=None if versus is None else require_procedure(versus, n),
+            noise=require_noise("noise", noise or Independent()),
             engine=checks.choice("engine", engine, ("auto", "simulation")),
             signs=checks.choice("signs", signs, SIGNS),
         )
-        vet_model(Spikes(problem.n, 0, 0, noise=problem.noise))
-        for each in problem.procedures:
-            vet_procedure(each, problem.n)
-        if versus is not None and objective == "risk":
+        if versus is not None and metric.name != "inflation":
             raise InputError(
-                "versus takes the oracle's place in the inflation, so it cannot go with objective risk."
+                f"versus takes the oracle's place in the inflation, so it cannot go with {metric.name}."
             )
-        if over == "adaptive" and (within is not None or not problem.allows_exact):
-            raise InputError("An adaptive worst case is exact, with independent noise and no set.")
-        if problem.n > LONGEST_VECTOR and not problem.orderless:
+        if over == "adaptive" and not (can_adapt and problem.allows_exact):
+            raise InputError(
+                "An adaptive worst case is an exact risk or inflation, with independent noise and no set."
+            )
+        if problem.n > LONGEST_VECTOR and not (problem.orderless or isinstance(over, Space)):
             raise InputError(f"Where the order of tests matters, n can be at most {LONGEST_VECTOR:,}.")
         return problem
 
@@ -118,24 +127,26 @@ class Problem:
 
     @cached_property
     def orderless(self) -> bool:
-        return self.noise.exchangeable and all(isinstance(each, Thresholding) for each in self.procedures)
+        return is_orderless(self.noise.law, self.procedures)
 
     @cached_property
     def ignores_signs(self) -> bool:
-        return all(map(_ignores_signs, self.procedures))
+        """Whether every procedure decides on |z| alone, and estimates symmetrically."""
+        return all(
+            each.sides == 2 and each.has_known_risk and not each.sees_signs for each in self.procedures
+        )
 
     @cached_property
     def signed(self) -> bool:
         """Whether to try negative means. They add nothing if neither noise nor procedure tells them apart."""
-        symmetric = self.ignores_signs and type(self.noise) in (Independent, StudentT)
+        symmetric = self.ignores_signs and self.noise.law.independent
         return self.signs == "both" and not symmetric
 
     @cached_property
     def keeps_far_means(self) -> bool:
         """Whether the procedure is known to estimate every far mean well, which bounds its risk."""
-        kinds = SingleStepRule, StepUpRule, StepDownRule, AlphaInvesting
-        rejects = isinstance(self.procedure, kinds) and (self.procedure.sides == 2 or not self.signed)
-        return rejects and has_known_risk(self.procedure)
+        rejects = self.procedure.form in RECIPES and (self.procedure.sides == 2 or not self.signed)
+        return rejects and self.procedure.has_known_risk
 
     @cached_property
     def noise_signs(self) -> np.ndarray:
@@ -160,18 +171,11 @@ class Problem:
 
     @property
     def allows_exact(self) -> bool:
-        return self.engine == "auto" and type(self.noise) is Independent
+        return self.engine == "auto" and self.noise.law.is_standard
 
     @property
     def most_spikes(self) -> int:
         return self.within.most_spikes(self.n)
-
-    def value(self, risks: Any, heights: Any, counts: Any) -> Any:
-        """The objective, from the risk of each of `procedures`."""
-        if self.objective == "risk":
-            return risks[0]
-        rival = counts @ oracle_risks(heights) if self.versus is None else risks[1]
-        return (1 + risks[0]) / (1 + rival)
 
     def shrunk(self, heights: Any, counts: Any) -> tuple[Any, Any]:
         """A member of the set, in NumPy or JAX."""

@@ -1,14 +1,15 @@
 """Moves for alpha-investing that score every position and height at once, by forward and backward passes."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from jaxfdr.analytic.stream_means import risks_after_change, sweep
 from jaxfdr.analytic.wealth_grid import WealthGrid
-from jaxfdr.search.judge import Judge
-from jaxfdr.search.problem import LARGEST_MEAN, Candidate, oracle_risks
+from jaxfdr.search.climb import Climber
+from jaxfdr.search.objective import Objective
+from jaxfdr.search.problem import LARGEST_MEAN, Candidate, Problem, oracle_risks
 
 _SHIFTS_PER_ROUND = 8
 _HEIGHTS = 128
@@ -20,9 +21,9 @@ _BISECTIONS = 11
 class StreamMoves:
     """For the risk, or for the inflation over the oracle."""
 
-    def __init__(self, judge: Judge, grid: WealthGrid) -> None:
-        self.recall = judge.recall
-        self.problem = judge.problem
+    def __init__(self, objective: Objective, problem: Problem, grid: WealthGrid) -> None:
+        self.recall = objective.recall
+        self.problem = problem
         self.grid = grid
         within = self.problem.within
         tallest = min(float(grid.cutoff.max()) + _PAST_CUTOFF, within.tallest(self.problem.n))
@@ -32,10 +33,11 @@ class StreamMoves:
             self.heights = np.append(self.heights, np.linspace(0, lowest, _HEIGHTS)[1:])
         self.costs = within.cost(abs(self.heights))
 
-    def positions_to_shift(self, current: Candidate, rng: np.random.Generator) -> list[int | None]:
-        """A few of the spikes, and None for a change that drops none."""
-        assert current.positions is not None
-        return [*rng.permutation(current.positions)[:_SHIFTS_PER_ROUND], None]
+    def __call__(self, climber: Climber) -> Iterator[Iterable[Candidate]]:
+        """Shifts a few of the spikes, makes a change that drops none, and then sweeps."""
+        for dropped in [*climber.rng.permutation(climber.current.positions)[:_SHIFTS_PER_ROUND], None]:
+            yield [self.best_change(climber.current, dropped)]
+        yield self.sweeps(climber.current, climber.value)
 
     def best_change(self, current: Candidate, dropped: int | None) -> Candidate:
         """The best change of one mean, after setting the mean at `dropped` to 0."""
@@ -49,10 +51,10 @@ class StreamMoves:
             if self.costs.any():  # a spike that moves must not use more of the ball
                 heights = heights.clip(-abs(means[dropped]), abs(means[dropped]))
             means[dropped] = 0
-        values = np.asarray(risks_after_change(self.grid, means, heights))
-        if self.problem.objective == "inflation":
-            oracle = oracle_risks(means)
-            values = (1 + values) / (1 + (oracle.sum() - oracle)[:, None] + oracle_risks(heights))
+        oracle = oracle_risks(means)
+        oracles = (oracle.sum() - oracle)[:, None] + oracle_risks(heights)
+        risks = np.asarray(risks_after_change(self.grid, means, heights))
+        values = self.problem.metric.of({"loss": risks, "oracle_loss": oracles})
         position, height = np.unravel_index(values.argmax(), values.shape)
         means[position] = heights[height]
         return means
@@ -61,7 +63,7 @@ class StreamMoves:
         """Every mean set afresh in turn. In a ball, bisection finds a price that just uses it up."""
         means = current.means(self.problem.n)
         # Dinkelbach: a gain in risk - inflation × oracle risk is a gain in the ratio.
-        prices = value * oracle_risks(self.heights) * (self.problem.objective == "inflation")
+        prices = value * oracle_risks(self.heights) * (self.problem.metric.denominator == "oracle_loss")
         swept = self._swept(means, prices)
         yield swept
         if self._fits(swept):

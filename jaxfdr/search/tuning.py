@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,27 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr import checks
 from jaxfdr.analytic.adversary import Adversary
-from jaxfdr.analytic.bellman import Contest, policy_totals
+from jaxfdr.analytic.bellman import BellmanProblem, policy_totals
 from jaxfdr.analytic.wealth_grid import WORKING_SIZE, make_grid
-from jaxfdr.errors import InputError
-from jaxfdr.memo import current_memo
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.memo import current_memo
+from jaxfdr.core.metrics import Metric
+from jaxfdr.core.results import Result
+from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.sets import Constraint
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.progress import progress_bar
-from jaxfdr.results import Result
 from jaxfdr.search.bounds import bounded_adversary
 from jaxfdr.search.climb import Climb, climbs, ranked
-from jaxfdr.search.judge import CAREFUL, Judge
-from jaxfdr.search.knobs import Knobs
-from jaxfdr.search.problem import Candidate, Problem
+from jaxfdr.search.mean_space import objective_of
+from jaxfdr.search.objective import CAREFUL, Objective
+from jaxfdr.search.parameters import Parameters
+from jaxfdr.search.problem import Problem
+from jaxfdr.search.space import Space
 from jaxfdr.search.worst import WorstCase, adaptive_worst_case, require_optimizer, searched_worst_case
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _STEPS = 200
 _EXACT_ROUNDS, _SIMULATED_ROUNDS = 16, 8
@@ -50,24 +49,12 @@ class Tuning(Result):
     history: np.ndarray
 
     def to_dict(self) -> dict[str, Any]:
-        return (
-            self.worst.to_dict()
-            | super().to_dict()
-            | {
-                "procedure": repr(self.procedure),
-                "history": self.history.tolist(),
-            }
-        )
-
-    def plot(self) -> "Figure":
-        """The worst case against the iteration."""
-        from jaxfdr.plots.worst import plot_tuning
-
-        return plot_tuning(self)
+        own = {"procedure": repr(self.procedure), "history": self.history.tolist()}
+        return self.worst.to_dict() | super().to_dict() | own
 
 
 class _Iterate(NamedTuple):
-    """A setting of the knobs, its worst case, and the climbs that found that if it was searched for."""
+    """A point of the space, its worst case, and the climbs that found that if it was searched for."""
 
     point: Any
     worst: float
@@ -75,35 +62,35 @@ class _Iterate(NamedTuple):
 
 
 def _against_processes(
-    problem: Problem, knobs: Knobs, optimizer: Any, report: Callable[[float], None]
+    problem: Problem, space: Parameters, optimizer: Any, report: Callable[[float], None]
 ) -> list[_Iterate]:
     """Descends the exact adaptive value. By the envelope theorem its gradient holds the adversary still."""
     import optax
 
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.2, _STEPS), b2=0.95)
-    is_ratio = problem.objective == "inflation"
+    is_ratio = problem.metric.name == "inflation"
 
     @jax.jit
     @jax.value_and_grad
-    def value(point: Array, contest: Contest, ends: Array, policy: Array) -> Array:
-        grid = make_grid(knobs.traced(point), ends, WORKING_SIZE)
-        x, y = policy_totals(eqx.tree_at(lambda each: each.rule, contest, grid), policy)
+    def value(point: Array, bellman: BellmanProblem, ends: Array, policy: Array) -> Array:
+        grid = make_grid(space.traced(point), ends, WORKING_SIZE)
+        x, y = policy_totals(eqx.tree_at(lambda each: each.rule, bellman, grid), policy)
         return (1 + y) / (1 + x) if is_ratio else y
 
     def value_and_slope(point: Array, adversary: Adversary, guess: float) -> Array:
         ratio = adversary.ratio_on(WORKING_SIZE, guess, 1e-4).value if is_ratio else 0.0
         policy = adversary.policy((-ratio, 1), WORKING_SIZE)
-        return jnp.hstack(value(point, adversary.contest(WORKING_SIZE), adversary.ranges[0], policy))
+        return jnp.hstack(value(point, adversary.problem(WORKING_SIZE), adversary.ranges[0], policy))
 
     memo = current_memo()
     update = jax.jit(optimizer.update)
-    point = jnp.asarray(knobs.start)
+    point = jnp.asarray(space.start)
     state = optimizer.init(point)
     worst = 1.0
     iterates: list[_Iterate] = []
     for _ in range(_STEPS):
         try:
-            adversary = bounded_adversary(dataclasses.replace(problem, procedure=knobs.at(point)))
+            adversary = bounded_adversary(dataclasses.replace(problem, procedure=space.member(point)))
         except InputError:
             if not iterates:
                 raise
@@ -133,33 +120,35 @@ def _minimum_near(function: Callable[[np.ndarray], float], centre: np.ndarray, e
 
 
 def _against_models(
-    problem: Problem, knobs: Knobs, seed: int, report: Callable[[float], None]
+    problem: Problem, space: Space, seed: int, report: Callable[[float], None]
 ) -> list[_Iterate]:
     """Searches for a worst model, tunes against all those found so far, and repeats until the two agree."""
-    threats: list[Candidate] = []
+    threats: list[Any] = []
 
-    def judge_at(point: np.ndarray) -> Judge:
-        return Judge(dataclasses.replace(problem, procedure=knobs.at(point)), seed)
+    def objective_at(point: np.ndarray) -> Objective:
+        return objective_of(
+            dataclasses.replace(problem, procedure=space.member(space.projected(point))), seed
+        )
 
     def worst_known(point: np.ndarray) -> float:
         try:
-            return judge_at(point).scores(threats, CAREFUL).max()
+            return objective_at(point).scores(threats, CAREFUL).max()
         except InputError:
             return _OUT_OF_RANGE
 
-    point = knobs.start
+    point = space.projected(next(iter(space.starts()))[0])
     iterates = []
     for done in range(1, _EXACT_ROUNDS + 1):
-        judge = judge_at(point)
+        objective = objective_at(point)
         found = ranked(
-            judge, climbs(judge, _STARTS_PER_ROUND, lambda share: report(share / _SIMULATED_ROUNDS))
+            objective, climbs(objective, _STARTS_PER_ROUND, lambda share: report(share / _SIMULATED_ROUNDS))
         )
         iterates.append(_Iterate(point, found[0].score, found))
-        threats.append(found[0].candidate)
-        exact = judge.is_exact(threats[-1])
+        threats.append(found[0].point)
+        exact = objective.is_exact(threats[-1])
         best = _best(iterates)
         proposal = _minimum_near(worst_known, best.point, exact)
-        agreed = proposal.fun > best.worst * (1 - (_EXACT_GAIN if exact else _SIMULATED_GAIN))
+        agreed = proposal.fun > best.worst - abs(best.worst) * (_EXACT_GAIN if exact else _SIMULATED_GAIN)
         if agreed or (done == _SIMULATED_ROUNDS and not exact):
             break
         point = proposal.x
@@ -170,21 +159,20 @@ def _best(iterates: list[_Iterate]) -> _Iterate:
     return iterates[np.nanargmin([each.worst for each in iterates])]
 
 
-def default_over(procedure: Any, within: Any, noise: Any) -> str:
-    """The strongest adversary that the setting allows."""
-    is_free = within is None and noise is None
-    return "adaptive" if is_free and isinstance(procedure, AlphaInvesting) else "means"
+def procedure_space(procedure: Procedure, parameters: Any) -> Space:
+    """The space that `tune` moves in."""
+    return parameters if isinstance(parameters, Space) else Parameters(procedure, parameters)
 
 
 def tune(
     procedure: Procedure,
     n: float,
-    parameters: Sequence[str] | str | None = None,
+    parameters: Sequence[str] | str | Space | None = None,
     *,
-    over: str | None = None,
+    over: str | Space | None = None,
     within: Constraint | None = None,
     signs: str = "both",
-    objective: str = "inflation",
+    objective: str | Metric = "inflation",
     versus: Procedure | None = None,
     noise: Noise | None = None,
     optimizer: Any = None,
@@ -193,24 +181,29 @@ def tune(
 ) -> Tuning:
     """Minimises the worst case over the named `parameters`, starting from their values in `procedure`.
 
-    The default is its main one: psi, shares, q, alpha or t, or else w0 and omega. `over` is by default
-    "adaptive" where that exists, and otherwise "means". The rest is as in `worst_case`.
+    The default is its main one: psi, shares, q, alpha or t, or else w0 and omega; or give a `Space`
+    of procedures. `over` is by default "adaptive" where that exists, and otherwise "means".
+    The rest is as in `worst_case`.
     """
-    over = over or default_over(procedure, within, noise)
+    over = over or ("means" if isinstance(parameters, Space) else None)
+    if over == "adaptive" and isinstance(parameters, Space):
+        raise InputError("Tuning against every process needs named parameters, for their gradient.")
     problem = Problem.checked(procedure, n, over, within, objective, versus, noise, "auto", signs)
     seed = checks.seed(seed)
     require_optimizer(optimizer)
     with jax.enable_x64(True), progress_bar("Tuning", 1, progress) as report:
-        knobs = Knobs(procedure, parameters)
-        if over == "adaptive":
-            iterates = _against_processes(problem, knobs, optimizer, report)
+        space = procedure_space(procedure, parameters)
+        if problem.over == "adaptive" and isinstance(space, Parameters):
+            iterates = _against_processes(problem, space, optimizer, report)
         else:
-            iterates = _against_models(problem, knobs, seed, report)
+            iterates = _against_models(problem, space, seed, report)
         best = _best(iterates)
-        tuned = dataclasses.replace(problem, procedure=knobs.at(best.point))
+        tuned = dataclasses.replace(problem, procedure=space.member(space.projected(best.point)))
         worst = (
-            adaptive_worst_case(tuned) if over == "adaptive" else searched_worst_case(tuned, best.found, seed)
+            adaptive_worst_case(tuned)
+            if problem.over == "adaptive"
+            else searched_worst_case(tuned, best.found, seed)
         )
-    note = f"A local optimum in {', '.join(knobs.names)}. Its worst case:\n{worst.note}"
+    note = f"A local optimum. Its worst case:\n{worst.note}"
     rows = tuple(row.qualified("tuned to a local optimum") for row in worst.rows)
     return Tuning(rows, note, tuned.procedure, worst, np.array([each.worst for each in iterates]))

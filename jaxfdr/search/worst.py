@@ -1,39 +1,40 @@
 """`worst_case`, and its result."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxfdr import checks
-from jaxfdr.analytic.adaptive_means import AdaptiveMeans
-from jaxfdr.analytic.evaluation import exact_risks
-from jaxfdr.analytic.feasible import NEAR_TIE, process_for, signs_note
-from jaxfdr.analytic.refine import Settled, error_note
-from jaxfdr.errors import InputError, shorten
-from jaxfdr.metrics import Scoring
-from jaxfdr.models.base import Model
-from jaxfdr.models.fixed import Means, Spikes
+from jaxfdr.analytic.figures import refined_metrics
+from jaxfdr.analytic.refine import error_note
+from jaxfdr.analytic.wealth_grid import WORKING_SIZE
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError, shorten
+from jaxfdr.core.metrics import Metric, require_metric
+from jaxfdr.core.results import Result, bracketed
+from jaxfdr.evaluation.progress import progress_bar
+from jaxfdr.evaluation.simulation import Setup
+from jaxfdr.models.evidence import MeanLaw
 from jaxfdr.models.noise import Noise
-from jaxfdr.models.priors import Prior
 from jaxfdr.models.sets import Constraint
-from jaxfdr.montecarlo.simulation import Setup
+from jaxfdr.planner import plan_exact
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.progress import progress_bar
-from jaxfdr.results import Result, Row, bracketed
 from jaxfdr.search.bounds import ADAPTIVE_TOLERANCE, adaptive_value, upper_bound
 from jaxfdr.search.climb import Climb, ascended, climbs, ranked
-from jaxfdr.search.judge import Judge
-from jaxfdr.search.problem import Problem, oracle_risks
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from jaxfdr.search.feasible import NEAR_TIE, process_for, signs_note
+from jaxfdr.search.mean_space import objective_of
+from jaxfdr.search.objective import Objective
+from jaxfdr.search.problem import LONGEST_VECTOR, Candidate, Problem
+from jaxfdr.search.space import Space
 
 LONGEST_LISTED = 1_000_000
 _FRESH_TESTS = 1 << 29
 _LEAST_FRESH, _MOST_FRESH = 256, 1 << 21  # replicates
 _SHOWN_SPIKES = 8
+_TOLERANCE = 1e-4
+_BESIDE = ("inflation", "risk", "oracle_risk")
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +45,8 @@ class WorstCase(Result):
     None where none is known. `histories` holds each start's best score round by round, the winner first.
     """
 
-    model: Model
+    model: Any
+    procedure: Procedure
     upper_bound: float | None
     histories: tuple[np.ndarray, ...]
 
@@ -55,23 +57,23 @@ class WorstCase(Result):
     @property
     def means(self) -> np.ndarray:
         """The worst fixed means, in order."""
-        if isinstance(self.model, Spikes) and self.model.n <= LONGEST_LISTED:
-            return np.where(np.arange(self.model.n) < self.model.count, self.model.height, 0)
-        return self._part(Means, "values")
+        model = self._model_with(self.model.mean_law is MeanLaw.GROUPS and self.model.n <= LONGEST_LISTED)
+        with jax.enable_x64(True):
+            return np.asarray(model.law_in_order(model.n).atoms)[:, 0] * model.sigma
 
     @property
     def atoms(self) -> np.ndarray:
         """The atoms of the worst prior, 0 included."""
-        return self._part(Prior, "atoms")
+        return self._model_with(self.model.mean_law is MeanLaw.IID).marginal()[0]
 
     @property
     def weights(self) -> np.ndarray:
-        return self._part(Prior, "weights")
+        return self._model_with(self.model.mean_law is MeanLaw.IID).marginal()[1] / self.model.n
 
-    def _part(self, kind: type, name: str) -> np.ndarray:
-        if not isinstance(self.model, kind):
+    def _model_with(self, has_them: bool) -> Any:
+        if not has_them or self.model.is_interactive:
             raise AttributeError(f"The worst case is {shorten(repr(self.model))}; read it from .model.")
-        return getattr(self.model, name)
+        return self.model
 
     def to_dict(self) -> dict[str, Any]:
         names = [name for name in ("means", "atoms", "weights") if hasattr(self, name)]
@@ -79,21 +81,15 @@ class WorstCase(Result):
         starts = [float(history[-1]) for history in self.histories]
         return super().to_dict() | lists | {"upper_bound": self.upper_bound, "starts": starts}
 
-    def plot(self) -> "Figure":
-        """The winner and the convergence; for a process, its mean by time and wealth, and one path."""
-        from jaxfdr.plots.worst import plot_process, plot_search
-
-        return (plot_process if isinstance(self.model, AdaptiveMeans) else plot_search)(self)
-
     def __repr__(self) -> str:
         heading, *rest = super().__repr__().splitlines()
-        if isinstance(self.model, Means):
+        if hasattr(self, "means") and self.model.is_shared():
             at = np.flatnonzero(self.means)
             spikes = [f"{self.means[k]:.3f} at {k}" for k in at[:_SHOWN_SPIKES]]
             if len(at) > _SHOWN_SPIKES:
                 spikes.append("...")
             heading = f"{len(at)} of {self.model.n} means are non-zero: {', '.join(spikes)}"
-        elif isinstance(self.model, Prior):
+        elif hasattr(self, "atoms") and len(self.atoms) <= _SHOWN_SPIKES:
             pairs = zip(self.atoms, self.weights, strict=True)
             heading = "Prior: " + ", ".join(f"{weight:.4g} at {atom:.4g}" for atom, weight in pairs)
         return "\n".join([heading, *rest])
@@ -103,10 +99,10 @@ def worst_case(
     procedure: Procedure,
     n: float,
     *,
-    over: str = "means",
+    over: str | Space = "means",
     within: Constraint | None = None,
     signs: str = "both",
-    objective: str = "inflation",
+    objective: str | Metric = "inflation",
     versus: Procedure | None = None,
     noise: Noise | None = None,
     engine: str = "auto",
@@ -117,9 +113,10 @@ def worst_case(
 ) -> WorstCase:
     """Searches for the model of n tests under which `procedure` does worst.
 
-    `over` is "means", "prior", or for alpha-investing "adaptive". `objective` is "inflation" or "risk";
-    with `versus`, that procedure takes the oracle's place. `engine="simulation"` switches exact risks off.
-    `optimizer` is any optax optimiser. `signs="positive"` keeps to means of at least 0.
+    `over` is "means", "prior", for alpha-investing "adaptive", or a `Space` of models. `objective` is a
+    `Metric` or its name; with `versus`, that procedure takes the oracle's place in the inflation.
+    `engine="simulation"` switches exact risks off. `optimizer` is any optax optimiser.
+    `signs="positive"` keeps to means of at least 0.
     """
     problem = Problem.checked(procedure, n, over, within, objective, versus, noise, engine, signs)
     starts = checks.whole("starts", starts, "[1, 24]")
@@ -128,11 +125,29 @@ def worst_case(
     with jax.enable_x64(True), progress_bar("Searching", 1, progress) as report:
         if over == "adaptive":
             return adaptive_worst_case(problem)
-        judge = Judge(problem, seed)
-        found = climbs(judge, starts, lambda share: report(0.8 * share))
-        found = ranked(judge, ascended(judge, found, optimizer))
-        report(0.2)
-        return searched_worst_case(problem, found, seed)
+        return searched_worst_case(
+            problem, _search(objective_of(problem, seed), starts, optimizer, report), seed
+        )
+
+
+def maximize(
+    objective: str | Metric, over: Space, given: Any, *, starts: int = 4, seed: int = 0, progress: bool = True
+) -> WorstCase:
+    """The member of a space at which a metric is largest: a model for a `given` procedure, or the reverse."""
+    space = checks.instance("over", over, Space, "a Space")
+    with jax.enable_x64(True), progress_bar("Searching", 1, progress) as report:
+        scored = Objective(require_metric(objective), space, given, seed=checks.seed(seed))
+        found = _search(scored, checks.whole("starts", starts, "[1, 24]"), None, report)
+        return _winner(scored, found, "largest value", None)
+
+
+def _search(
+    objective: Objective, starts: int, optimizer: Any, report: Callable[[float], None]
+) -> list[Climb]:
+    found = climbs(objective, starts, lambda share: report(0.8 * share))
+    found = ranked(objective, ascended(objective, found, optimizer))
+    report(0.2)
+    return found
 
 
 def require_optimizer(optimizer: Any) -> None:
@@ -148,73 +163,91 @@ def _scope(problem: Problem) -> str:
 
 def adaptive_worst_case(problem: Problem) -> WorstCase:
     """The exact worst case over all mean processes."""
-    adversary, settled, direction = adaptive_value(problem)
+    adversary, refined, direction = adaptive_value(problem)
     model, reached = process_for(
-        adversary, np.array(direction), settled.values[1:], settled.size, ADAPTIVE_TOLERANCE
+        adversary, np.array(direction), refined.values[1:], refined.size, ADAPTIVE_TOLERANCE
     )
     labels = repr(model), repr(problem.procedure)
-    worst = bracketed(*labels, problem.objective, settled.values[0], settled.errors[0], settled.met)
+    worst = bracketed(*labels, problem.metric.name, refined.values[0], refined.errors[0], refined.met)
     rows = [worst.qualified(f"the worst case{_scope(problem)}")]
     for name, value, error in [*zip(adversary.names, reached.values, reached.errors, strict=True)][::-1]:
-        if name != problem.objective:
+        if name != problem.metric.name:
             rows.append(bracketed(*labels, name, value, error, reached.met).qualified(NEAR_TIE))
-    met = settled.met and reached.met
+    met = refined.met and reached.met
     note = f"The worst of all processes of means{signs_note(problem.signs)}; {error_note(met)}"
-    return WorstCase(tuple(rows), note, model, rows[0].high, ())
+    return WorstCase(tuple(rows), note, model, problem.procedure, rows[0].high, ())
 
 
 def searched_worst_case(problem: Problem, found: list[Climb], seed: int) -> WorstCase:
-    """The winner, evaluated afresh."""
-    winner = found[0].candidate
-    model = problem.model(winner)
-    if isinstance(model, Prior):
-        used = model.weights > 0
-        model = dataclasses.replace(model, atoms=model.atoms[used], weights=model.weights[used])
-    evaluated = _evaluate(problem, model, winner.counts @ oracle_risks(winner.heights), seed)
-    bound = upper_bound(problem)
-    scope = _scope(problem)
-    objective, *others = evaluated.rows
+    """The result of a search for a problem's worst model."""
+    spikes = len(found[0].point.heights) if problem.over == "means" else 0
+    if spikes > 0.9 * LONGEST_VECTOR and problem.most_spikes > LONGEST_VECTOR:
+        raise InputError(f"The worst means have over {LONGEST_VECTOR:,} spikes; search over priors instead.")
+    if problem.is_prior:  # its idle atoms go
+        heights, counts, _ = found[0].point
+        found = [
+            found[0]._replace(point=Candidate(heights[counts > 0], counts[counts > 0], None)),
+            *found[1:],
+        ]
+    return _winner(objective_of(problem, seed), found, f"worst case{_scope(problem)}", upper_bound(problem))
+
+
+def _winner(objective: Objective, found: list[Climb], what: str, bound: float | None) -> WorstCase:
+    """The best of the climbs, evaluated afresh."""
+    model, procedures = objective.setting(found[0].point)
+    names = tuple(dict.fromkeys([objective.metric.name, *(_BESIDE if model.has_loss else ())]))
+    evaluated = _computed(objective, model, procedures, names) or _simulated(
+        objective, model, procedures, names
+    )
+    first, *others = evaluated.rows
     rows = (
-        objective.qualified(f"lower bound on the worst case{scope}"),
+        first.qualified(f"lower bound on the {what}"),
         *(row.qualified("under the worst model found") for row in others),
     )
     ceiling = "" if bound is None else f", which is at most {bound:.6g}"
-    agreeing = sum(climb.score >= 0.99 * found[0].score for climb in found)
-    note = (
-        f"A lower bound on the worst case{scope}{ceiling}. "
-        f"{agreeing} of {len(found)} starts ended within 1% of it.\n{evaluated.note}"
+    agreeing = sum(found[0].score - climb.score <= 0.01 * abs(found[0].score) for climb in found)
+    note = f"A lower bound on the {what}{ceiling}. "
+    note += f"{agreeing} of {len(found)} starts ended within 1% of it.\n{evaluated.note}"
+    histories = tuple(np.array(climb.history) for climb in found)
+    return WorstCase(rows, note, model, procedures[0], bound, histories, why=evaluated.why)
+
+
+def _computed(
+    objective: Objective, model: Any, procedures: list[Any], names: tuple[str, ...]
+) -> Result | None:
+    """The named metrics, or None if they have no exact form within reach."""
+    if not objective.allows_exact:
+        return None
+    try:
+        kinds = [plan_exact(model, each) for each in procedures]
+        figures = [
+            refined_metrics(kind, model, each, objective.scoring, names, _TOLERANCE, WORKING_SIZE)[0]
+            for kind, each in zip(kinds, procedures, strict=True)
+        ]
+    except InputError:
+        return None
+    met, labels = all(each.met for each in figures), (repr(model), repr(procedures[0]))
+    own, *rival = (
+        dict(zip(names, zip(each.values, each.errors, strict=True), strict=True)) for each in figures
     )
-    return WorstCase(rows, note, model, bound, tuple(np.array(climb.history) for climb in found))
+    if rival:
+        (risk, error), (other, other_error) = own["risk"], rival[0]["risk"]
+        ratio = objective.value([{"loss": risk}, {"loss": other}])
+        own = {
+            "inflation": (ratio, (error + ratio * other_error) / (1 + other)),
+            "risk": own["risk"],
+            "versus_risk": rival[0]["risk"],
+        }
+    rows = tuple(bracketed(*labels, name, *figure, met) for name, figure in own.items())
+    return Result(rows, f"Evaluated exactly; {error_note(met)}", why=f"It is computed by {kinds[0].method}.")
 
 
-def _evaluate(problem: Problem, model: Model, oracle_risk: float, seed: int) -> Result:
-    """The inflation, the risk and the rival's risk, with the objective first."""
-    oracle = bracketed(repr(model), repr(problem.procedure), "oracle_risk", oracle_risk, 0)
-    risks = exact_risks(model, problem.procedures) if problem.allows_exact else None
-    result = _simulated(problem, model, oracle, seed) if risks is None else _computed(problem, risks, oracle)
-    return Result(tuple(sorted(result.rows, key=lambda row: row.metric != problem.objective)), result.note)
-
-
-def _computed(problem: Problem, risks: Settled, oracle: Row) -> Result:
-    labels = oracle.model, oracle.procedure
-    risk = bracketed(*labels, "risk", risks.values[0], risks.errors[0], risks.met)
-    rival, rival_error = oracle, 0.0
-    if problem.versus is not None:
-        rival_error = risks.errors[1]
-        rival = bracketed(*labels, "versus_risk", risks.values[1], rival_error, risks.met)
-    ratio = (1 + risk.estimate) / (1 + rival.estimate)
-    error = (risks.errors[0] + ratio * rival_error) / (1 + rival.estimate)
-    inflation = bracketed(*labels, "inflation", ratio, error, risks.met)
-    return Result((inflation, risk, rival), f"Evaluated exactly; {error_note(risks.met)}")
-
-
-def _simulated(problem: Problem, model: Model, oracle: Row, seed: int) -> Result:
-    setup = Setup.of(model, problem.procedures, Scoring(), "auto", (), 1 << 20)
+def _simulated(objective: Objective, model: Any, procedures: list[Any], names: tuple[str, ...]) -> Result:
+    setup = Setup.of(model, procedures, objective.scoring, 1 << 20)
     replicates = min(max(_FRESH_TESTS // setup.plan.tests, _LEAST_FRESH), _MOST_FRESH)
-    fresh = setup.run(replicates, seed, lambda _: None)
-    if problem.versus is None:
-        inflation, rival = fresh.get("inflation", 0), oracle
-    else:
-        inflation = fresh.risk_ratio(0, 1)
-        rival = fresh.get("risk", 1)._replace(procedure=oracle.procedure, metric="versus_risk")
-    return Result((inflation, fresh.get("risk", 0), rival), f"Evaluated on fresh draws: {fresh.note}")
+    fresh = setup.run(replicates, objective.seed, lambda _: None)
+    rows = [fresh.get(name, 0) for name in names]
+    if objective.versus is not None:
+        rival = fresh.get("risk", 1)._replace(procedure=rows[0].procedure, metric="versus_risk")
+        rows = [fresh.risk_ratio(0, 1), fresh.get("risk", 0), rival]
+    return Result(tuple(rows), f"Evaluated on fresh draws: {fresh.note}", why=fresh.why)

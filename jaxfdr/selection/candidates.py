@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfdr import checks
+from jaxfdr.core import checks
 from jaxfdr.procedures.base import Stream
 from jaxfdr.selection.selector import DEFAULT_PROCEDURE, Selector
 from jaxfdr.selection.tables import Columns, Product

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy  # loads scipy.linalg on first use, which keeps it out of every command's start
 
-from jaxfdr.procedures.partial_tests import NOTHING_LEFT
+from jaxfdr.numerics.partial_tests import NOTHING_LEFT
 
 # Below this share, a length found by subtraction has lost too many digits, and is found directly.
 _CANCELLED = 1e-4

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError, brief
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError, brief
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.numerics.partial_tests import partial_pvalue
+from jaxfdr.numerics.runtime import sequential_float64
 from jaxfdr.procedures.base import Stream
+from jaxfdr.procedures.decide import until_rejection
 from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.procedures.partial_tests import partial_pvalue, until_rejection
-from jaxfdr.procedures.vetting import require_levels, vet_procedure
-from jaxfdr.runtime import sequential_float64
+from jaxfdr.procedures.vetting import require_levels, require_stream
 from jaxfdr.selection.fit import GrowingFit, row_squares
 from jaxfdr.selection.tables import (
     LARGEST_VALUE,
@@ -24,7 +26,6 @@ from jaxfdr.selection.tables import (
     require_finite,
     shared_index,
 )
-from jaxfdr.spec import with_array_leaves
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +37,7 @@ DEFAULT_PROCEDURE = AlphaInvesting(w0=0.5, omega=0.05)
 
 @jax.jit
 def _test_block(stream: Stream, state: Any, pvalues: jax.Array, count: jax.Array) -> Any:
-    log = jnp.zeros((len(pvalues), 2))
+    log = jnp.zeros((len(pvalues), 3))
     return until_rejection(stream, state, lambda index: pvalues[index], jnp.int64(0), count, log)
 
 
@@ -49,7 +50,7 @@ def _some_rows(rows: int, subsample: Any, seed: Any) -> np.ndarray | None:
 
 
 class _Steps(NamedTuple):
-    """A run of candidates, and for each its p-value, its level and the wealth after it."""
+    """A run of candidates, and for each its p-value, its level, the wealth after it, and its decision."""
 
     names: Sequence[Hashable]
     numbers: np.ndarray
@@ -74,8 +75,7 @@ class Selector:
         keep_path: bool = True,
         seed: int = 0,
     ) -> None:
-        self.procedure = checks.instance("The procedure", procedure, Stream, "a stream such as LORD(q=0.05)")
-        vet_procedure(procedure, 1)
+        self.procedure = require_stream(procedure)
         self._y = as_column(y, "y").copy()
         self._index = shared_index(None, y, "y")
         self._table_names: Sequence[Hashable] | None = None
@@ -174,11 +174,11 @@ class Selector:
 
         if self._path is None:
             raise InputError("There is no path, as keep_path is False.")
-        numbers = np.vstack([np.empty((0, 3)), *(steps.numbers for steps in self._path)])
-        frame = pd.DataFrame(numbers, columns=["pvalue", "level", "wealth"])
+        numbers = np.vstack([np.empty((0, 4)), *(steps.numbers for steps in self._path)])
+        frame = pd.DataFrame(numbers, columns=["pvalue", "level", "wealth", "accepted"])
         names = [name for steps in self._path for name in steps.names]
         frame.insert(0, "feature", pd.Series(names, dtype=object))
-        return frame.assign(accepted=frame.pvalue <= frame.level)
+        return frame.astype({"accepted": bool})
 
     def predict(self, data: Any) -> np.ndarray:
         """Predictions for a matrix or DataFrame like the one offered, or a dict from feature to column."""

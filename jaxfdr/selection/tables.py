@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfdr.errors import InputError, brief
+from jaxfdr.core.errors import InputError, brief
 
 #: Sums of squares of smaller values cannot overflow.
 LARGEST_VALUE = 1e100

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfdr.errors import InputError
-from jaxfdr.memo import Memo
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.memo import Memo
+from jaxfdr.core.results import Result
+from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.runner import merged
-from jaxfdr.montecarlo.simulation import Setup
-from jaxfdr.results import Result
 from jaxfdr.study.cluster import Team
 from jaxfdr.study.definition import Cell, Study
 from jaxfdr.study.fingerprint import fingerprint

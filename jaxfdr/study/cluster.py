@@ -11,12 +11,12 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.runner import worker_count
-from jaxfdr.montecarlo.simulation import Setup
-from jaxfdr.runtime import local_devices
+from jaxfdr.numerics.runtime import local_devices
 from jaxfdr.study.definition import Cell, Study
 
 _KEY_DIGITS = 15  # as many hexadecimal digits as fit an int64

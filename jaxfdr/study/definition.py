@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError, unknown
-from jaxfdr.montecarlo.simulation import Setup
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError, unknown
+from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.study.tasks import simulation_setup
 
 

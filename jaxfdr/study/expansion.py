@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxfdr import __version__
-from jaxfdr.errors import InputError, brief
-from jaxfdr.montecarlo.simulation import Setup
+from jaxfdr.core.errors import InputError, brief
+from jaxfdr.core.text import parse
+from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.study.definition import Cell, Entry, located, table_of
 from jaxfdr.study.fingerprint import fingerprint, involves_user_code
 from jaxfdr.study.tasks import Task
 from jaxfdr.study.user_code import UserCode
-from jaxfdr.text import parse
 
 MOST_CELLS = 20_000
 #: The memory for keeping checked simulations until they run. The rest are built again.

@@ -8,11 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxfdr.analytic.adversary import Adversary
-from jaxfdr.analytic.feasible import FeasibleSet
-from jaxfdr.plots.feasible import plot_feasible_sets
+from jaxfdr.core.results import Result, Row
 from jaxfdr.plots.lines import plot_lines
-from jaxfdr.plots.metrics import plot_metrics
-from jaxfdr.results import Row
+from jaxfdr.search.feasible import FeasibleSet
 from jaxfdr.study.definition import Cell, Plot, Study
 from jaxfdr.study.results import StudyResults
 
@@ -31,14 +29,14 @@ def figures(study: Study, results: StudyResults) -> Iterator[Figure]:
         if study.task == "feasible_set":
             pairs = list(zip(study.entries, results.details, strict=True))[:_MOST_SERIES]
             sets = [_feasible_set(study.cells[entry.key], saved) for entry, saved in pairs]
-            yield plot_feasible_sets(sets, plot.heights, title)
+            yield sets[0].plot(*sets[1:], heights=plot.heights, title=title)
         elif plot.x is None:
             names = frame[varying or ["label"]].astype(str).agg(", ".join, axis=1)
             rows = [
                 Row.from_json(row)._replace(model=title, procedure=name)
                 for row, name in zip(results.rows, names, strict=True)
             ]
-            yield plot_metrics(rows[:_MOST_POINTS])
+            yield Result(tuple(rows[:_MOST_POINTS]), "").plot()
         elif frame.metric.isin(plot.metrics).any():
             by = [name for name in varying if name not in (plot.x, plot.panels)] or ["label"]
             shown = _first_series(frame[frame.metric.isin(plot.metrics)], by)

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError, brief
-from jaxfdr.metrics import Scoring
-from jaxfdr.results import Row
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError, brief
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.results import Row
+from jaxfdr.core.text import public_names
 from jaxfdr.study.definition import Plot, Study, located, table_of
 from jaxfdr.study.expansion import Template
 from jaxfdr.study.tasks import TASKS
 from jaxfdr.study.user_code import UserCode
-from jaxfdr.text import public_names
 
 LARGEST_FILE = 5_000_000
 _USUAL_REPLICATES = 100_000

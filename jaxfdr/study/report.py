@@ -5,9 +5,9 @@ import io
 from collections import Counter
 from typing import Any
 
-from jaxfdr.errors import shorten
-from jaxfdr.results import NUMBERS, Row, rounded_cells
-from jaxfdr.spreadsheet import write_csv
+from jaxfdr.core.errors import shorten
+from jaxfdr.core.results import NUMBERS, Row, rounded_cells
+from jaxfdr.core.spreadsheet import write_csv
 from jaxfdr.study.definition import Study
 from jaxfdr.study.results import StudyResults
 from jaxfdr.study.store import Store

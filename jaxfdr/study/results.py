@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxfdr.errors import shorten
-from jaxfdr.results import NUMBERS, Row, ShownAsText
+from jaxfdr.core.errors import shorten
+from jaxfdr.core.results import NUMBERS, Row, ShownAsText
 from jaxfdr.study.store import Store
 
 if TYPE_CHECKING:

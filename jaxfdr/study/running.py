@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxfdr import __version__
-from jaxfdr.errors import InputError
+from jaxfdr.core.errors import InputError
+from jaxfdr.evaluation.progress import progress_bar
+from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.montecarlo.runner import merged, worker_count
-from jaxfdr.montecarlo.simulation import Setup
-from jaxfdr.progress import progress_bar
-from jaxfdr.runtime import core_count, current_device, describe_device, in_float64
+from jaxfdr.numerics.runtime import core_count, current_device, describe_device, in_float64
 from jaxfdr.study.cells import Run, Stopped, simulate_cell, solve_cell
 from jaxfdr.study.cluster import Cluster, Team
 from jaxfdr.study.definition import Cell, Study

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import logging
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jaxfdr.errors import InputError
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.files import replace_file
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -49,18 +49,10 @@ class Store:
 
     def write(self, name: str, content: bytes, keep_last: bool = False) -> None:
         path = self.folder / name
-        draft = path.with_name(f".{path.name}.part")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            if keep_last and path.exists():
-                path.replace(path.with_suffix(".previous"))
-            draft.replace(path)
+            replace_file(path, content, path.with_suffix(".previous") if keep_last else None)
         except OSError as error:
-            draft.unlink(missing_ok=True)
             raise InputError(
                 f"Cannot write {path} ({error.strerror}); what was saved is intact, and a rerun resumes."
             ) from None

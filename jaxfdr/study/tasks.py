@@ -5,24 +5,21 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxfdr import checks
 from jaxfdr.analytic.adversary import Adversary
-from jaxfdr.analytic.evaluation import exact, require_exact_form
-from jaxfdr.analytic.feasible import AXES, feasible_set
-from jaxfdr.errors import InputError
-from jaxfdr.metrics import Scoring
-from jaxfdr.models.base import require_model
-from jaxfdr.montecarlo.simulation import Setup, simulate
-from jaxfdr.procedures.base import procedure_list
-from jaxfdr.results import Result
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.results import Result
+from jaxfdr.core.text import signature_of
+from jaxfdr.evaluation.exact import checked_arguments, exact
+from jaxfdr.evaluation.simulation import Setup, simulate
 from jaxfdr.search.bounds import bounded_adversary
-from jaxfdr.search.growth import require_bounded
-from jaxfdr.search.judge import Judge
-from jaxfdr.search.knobs import Knobs
+from jaxfdr.search.feasible import AXES, feasible_set
+from jaxfdr.search.mean_space import objective_of
+from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
-from jaxfdr.search.tuning import default_over, tune
+from jaxfdr.search.tuning import tune
 from jaxfdr.search.worst import worst_case
-from jaxfdr.text import signature_of
 
 _SET_ELSEWHERE = {"model", "procedure", "procedures", "replicates", "seed", "progress", "optimizer"}
 # A cell's layout must not depend on its replicates, which can be topped up.
@@ -67,15 +64,9 @@ class Task(NamedTuple):
 
 
 def simulation_setup(arguments: Arguments) -> Setup:
-    return Setup.of(
-        arguments["model"],
-        arguments["procedures"],
-        Scoring(arguments["eta"], arguments["loss"], arguments["oracle"]),
-        arguments["method"],
-        arguments["quantiles"],
-        _LAYOUT_REPLICATES,
-        arguments["controls"],
-    )
+    scoring = Scoring(*(arguments[name] for name in ("eta", "loss", "oracle", "metrics")))
+    choices = (arguments[name] for name in ("method", "quantiles", "controls"))
+    return Setup.of(arguments["model"], arguments["procedures"], scoring, _LAYOUT_REPLICATES, *choices)
 
 
 def _check_simulation(arguments: Arguments) -> Checked:
@@ -84,12 +75,7 @@ def _check_simulation(arguments: Arguments) -> Checked:
 
 
 def _check_exact(arguments: Arguments) -> Checked:
-    checks.tolerance(arguments["tolerance"])
-    Scoring(arguments["eta"], oracle=checks.choice("oracle", arguments["oracle"], ("ideal", "count")))
-    procedures = procedure_list(arguments["procedures"])
-    model = require_model(arguments["model"])
-    for procedure in procedures:
-        require_exact_form(model, procedure)
+    model, procedures, *_ = checked_arguments(**arguments)
     return Checked(len(procedures) * 1e5 * min(model.n, 1000))
 
 
@@ -104,29 +90,24 @@ def _check_feasible(arguments: Arguments) -> Checked:
 def _check_search(arguments: Arguments) -> Checked:
     checks.whole("starts", arguments.get("starts", 1), "[1, 24]")
     problem = Problem.checked(
-        arguments["procedure"],
-        arguments["n"],
-        arguments["over"],
-        arguments["within"],
-        arguments["objective"],
-        arguments["versus"],
-        arguments["noise"],
-        arguments.get("engine", "auto"),
-        arguments["signs"],
+        **{
+            name: value
+            for name, value in arguments.items()
+            if name in signature_of(Problem.checked).parameters
+        }
     )
     with jax.enable_x64(True):
         if problem.over == "adaptive":
             bounded_adversary(problem)
         else:
-            require_bounded(Judge(problem, arguments["seed"]))
+            objective_of(problem, arguments["seed"])
     return Checked(7e9 if problem.orderless else 7e6 * max(problem.n, 1000))
 
 
 def _check_tuning(arguments: Arguments) -> Checked:
-    procedure = arguments["procedure"]
-    Knobs(procedure, arguments["parameters"])
-    over = arguments["over"] or default_over(procedure, arguments["within"], arguments["noise"])
-    return Checked(2 * _check_search(arguments | {"over": over}).cost)
+    cost = 2 * _check_search(arguments).cost
+    Parameters(arguments["procedure"], arguments["parameters"])
+    return Checked(cost)
 
 
 TASKS = {

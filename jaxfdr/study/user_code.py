@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxfdr.errors import InputError
-from jaxfdr.text import constructors_in
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.text import constructors_in
 
 File = str | os.PathLike[str]
 

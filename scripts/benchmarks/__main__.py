@@ -2,7 +2,7 @@
 
 import sys
 
-from jaxfdr.runtime import describe_device
+from jaxfdr.numerics.runtime import describe_device
 from scripts.benchmarks import simulation, tools, untuned
 
 _ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned

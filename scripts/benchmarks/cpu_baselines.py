@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import false_discovery_control
 
-from jaxfdr.runtime import core_count
+from jaxfdr.numerics.runtime import core_count
 
 LN2, ROOT2 = math.log(2), math.sqrt(2)
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxfdr as jf
-from jaxfdr.metrics import Scoring
-from jaxfdr.montecarlo.plan import make_plan
-from jaxfdr.runtime import core_count, current_device, on_every_core, tuned_jit
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.numerics.runtime import core_count, on_every_core, tuned_jit
+from jaxfdr.planner import plan_simulation
 from scripts.benchmarks.simulation import DISTINCT, TWO_POINT, UNIVERSAL, ours, spikes, theirs
 from scripts.benchmarks.timing import print_table
 
@@ -51,7 +51,7 @@ def _drawing_time(kind):
 def _sparse_draws(model, q):
     """The tail path draws a normal for each spike, and a uniform for each null down to its depth."""
     with jax.enable_x64(True):
-        tail = make_plan(model, [jf.BH(q)], Scoring(), "auto", 2, current_device()).job.tail
+        tail = plan_simulation(model, [jf.BH(q)], Scoring(), 2).job.tail
     share = model.count / model.n
     return (1, 0) if tail is None else (share, (1 - share) * float(tail.depth))
 

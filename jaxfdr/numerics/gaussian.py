@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import gammaln, ndtri
+from jax.scipy.special import ndtri
 from scipy import special
 
-from jaxfdr.elementary import log, polynomial_fit, power_of_two
+from jaxfdr.numerics.elementary import log, polynomial_fit, power_of_two
 
 #: Levels and simulated p-values are held at or above this, just over float64's smallest normal number.
 SMALLEST_LEVEL = 1e-307
@@ -47,11 +47,6 @@ def finite_cutoff(level: Any, sides: int) -> Array:
     """`cutoff`, with a number below every mean for one side at level 1, where -inf makes a risk NaN."""
     below_one = cutoff(jnp.minimum(level, 1 - 2.0**-53), sides)
     return below_one if sides == 2 else jnp.where(level >= 1, -1e12, below_one)
-
-
-def absolute_moment(exponent: Any) -> Array:
-    """E |N(0, 1)|^exponent."""
-    return jnp.exp(exponent / 2 * math.log(2) + gammaln((exponent + 1) / 2)) / math.sqrt(math.pi)
 
 
 class TestTerms(NamedTuple):

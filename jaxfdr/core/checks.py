@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxfdr.errors import InputError, brief, unknown
+from jaxfdr.core.errors import InputError, brief, unknown
 
 T = TypeVar("T")
 

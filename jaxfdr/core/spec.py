@@ -10,8 +10,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxfdr import checks
-from jaxfdr.errors import InputError
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
 
 LONGEST_PRINTED = 2000
 _EXTENSIBLE = {
@@ -21,8 +21,17 @@ _EXTENSIBLE = {
 
 
 @jax.tree_util.register_static
-class Word(str):
+class Keyword(str):
     """Text in a field that may also hold numbers. It selects code, so it is no leaf."""
+
+
+#: Every class of ours, each as it is defined.
+BUILT_INS: list[type] = []
+
+
+def is_abstract(kind: Any) -> bool:
+    """A class of ours is abstract or else final."""
+    return inspect.isabstract(kind) or bool(kind.__abstractclassvars__)
 
 
 def is_built_in(thing: Any) -> bool:
@@ -66,15 +75,18 @@ class Spec(eqx.Module):
     def __init_subclass__(cls, **options: Any) -> None:
         """Engines take short cuts that rest on what a class declares, so nothing may override that."""
         super().__init_subclass__(**options)
-        if is_built_in(cls):
-            return
-        ours = [base for base in cls.__mro__ if is_built_in(base)]
-        own = {name for base in cls.__mro__ if base not in ours for name in vars(base)}
-        for index, base in enumerate(ours):
-            if not inspect.isabstract(base) and any(map(inspect.isabstract, ours[index:])):
+        ours = [base for base in cls.__mro__[1:] if is_built_in(base)]
+        for base in ours:
+            if base is not Spec and not is_abstract(base):
                 parent = next((each.__name__ for each in ours if each.__name__ in _EXTENSIBLE), "Battery")
                 raise InputError(f"{base.__name__} cannot be subclassed; subclass {parent} instead.")
-            for name in own.intersection(sealed := vars(base).get("sealed", ())):
+        if is_built_in(cls):
+            BUILT_INS.append(cls)
+            return
+        theirs = (base for base in cls.__mro__ if base not in ours)
+        own = {name for base in theirs for name in (*vars(base), *inspect.get_annotations(base))}
+        for sealed in (vars(base).get("sealed", {}) for base in ours):
+            for name in own.intersection(sealed):
                 raise InputError(
                     f"{cls.__name__} defines {name}, which not every engine uses; {sealed[name]}."
                 )

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, subjaxprs
 
-from jaxfdr.errors import InputError, shorten
-from jaxfdr.spec import with_array_leaves
+from jaxfdr.core.errors import InputError, shorten
+from jaxfdr.core.spec import with_array_leaves
 
 _NUMPY_GENERATORS = {"default_rng", "RandomState"}
 
@@ -61,8 +61,8 @@ def _draws_numbers(jaxpr: Jaxpr) -> bool:
     return own or any(map(_draws_numbers, subjaxprs(jaxpr)))
 
 
-def traced_shapes(owner: Any, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """The shapes that `function` returns, which calls the method `name` of `owner`.
+def traced_shapes(owner: Any, name: str, *arguments: Any) -> Any:
+    """The shapes that the method `name` of `owner` returns.
 
     Compiled code is traced once, so a random number that the method makes itself would be one fixed
     number for all replicates. That is refused.
@@ -70,9 +70,10 @@ def traced_shapes(owner: Any, name: str, function: Callable[..., Any], *argument
     method = f"{type(owner).__name__}.{name}"
     with blaming(method):
         # A new function each time, or JAX would return its first trace.
-        (first, shapes), (second, _) = (
-            jax.make_jaxpr(lambda *each: function(*each), return_shape=True)(*arguments) for _ in range(2)
+        traces = (
+            jax.make_jaxpr(lambda own, *rest: getattr(own, name)(*rest), return_shape=True) for _ in "12"
         )
+        (first, shapes), (second, _) = (trace(owner, *arguments) for trace in traces)
     names = getattr(getattr(getattr(type(owner), name), "__code__", None), "co_names", ())
     if (
         _draws_numbers(first.jaxpr)
@@ -108,7 +109,7 @@ def _whole_and_singly(owner: Any, name: str, values: Any, *others: Any) -> tuple
 
 def element_by_element(owner: Any, name: str, values: np.ndarray, *others: Any) -> np.ndarray:
     """A method at each of `values`. Engines pass it one value or many, and both must give the same."""
-    traced_shapes(owner, name, lambda owner, *rest: getattr(owner, name)(*rest), owner, values[0], *others)
+    traced_shapes(owner, name, values[0], *others)
     with blaming(f"{type(owner).__name__}.{name}"):
         whole, singly = jax.device_get(_whole_and_singly(owner, name, values, *others))
     if not np.allclose(whole, singly, rtol=1e-9, atol=0, equal_nan=True):

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr.errors import InputError, unknown
+from jaxfdr.core.errors import InputError, unknown
+from jaxfdr.core.spec import Spec
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.procedures.investing import AlphaInvesting
+from jaxfdr.search.space import Space
 
 _SHARES = ("q", "alpha", "psi", "omega", "lam", "tau", "shares")
 _USUAL = (("psi",), ("shares",), ("q",), ("alpha",), ("t",), ("w0", "omega"))
 
 
-class _Knob(NamedTuple):
+class _Parameter(NamedTuple):
     """A parameter, its place among the procedure's leaves, and its starting value."""
 
     name: str
@@ -32,15 +33,15 @@ class _Knob(NamedTuple):
         return (jax.nn.sigmoid(free) if self.name in _SHARES else jnp.exp(free)).reshape(self.value.shape)
 
 
-def _float_leaves(procedure: Procedure) -> dict[str, _Knob]:
-    knobs = [
-        _Knob(getattr(path[-1], "name", ""), place, np.asarray(leaf))
+def _float_leaves(procedure: Procedure) -> dict[str, _Parameter]:
+    parameters = [
+        _Parameter(getattr(path[-1], "name", ""), place, np.asarray(leaf))
         for place, (path, leaf) in enumerate(jax.tree.leaves_with_path(procedure))
     ]
-    return {knob.name: knob for knob in knobs if knob.value.dtype == float}
+    return {each.name: each for each in parameters if each.value.dtype == float}
 
 
-class Knobs:
+class Parameters(Space):
     """The tuned numbers as one free vector: shares on the logit scale, and others on the log scale."""
 
     def __init__(self, procedure: Procedure, names: Sequence[str] | str | None) -> None:
@@ -53,26 +54,32 @@ class Knobs:
             if name not in known:
                 raise unknown("parameter", name, known)
         self._procedure = procedure
-        self._knobs = [known[name] for name in self.names]
-        self.start = np.hstack([knob.free() for knob in self._knobs])
+        self._tuned = [known[name] for name in self.names]
+        self.start = np.hstack([each.free() for each in self._tuned])
         if not np.isfinite(self.start).all():
             raise InputError("Each tuned parameter must start strictly inside its range.")
+
+    def starts(self) -> list[list[np.ndarray]]:
+        return [[self.start]]
 
     def traced(self, point: Any) -> Any:
         """The procedure at `point`, unchecked."""
         leaves, structure = jax.tree.flatten(self._procedure)
-        parts = jnp.split(jnp.asarray(point), np.cumsum([knob.value.size for knob in self._knobs])[:-1])
-        for knob, part in zip(self._knobs, parts, strict=True):
-            leaves[knob.place] = knob.bounded(part)
+        parts = jnp.split(jnp.asarray(point), np.cumsum([each.value.size for each in self._tuned])[:-1])
+        for each, part in zip(self._tuned, parts, strict=True):
+            leaves[each.place] = each.bounded(part)
         return jax.tree.unflatten(structure, leaves)
 
-    def at(self, point: Any) -> Any:
+    def member(self, point: Any) -> Any:
         """The procedure at `point`, with six digits so that it prints as it is, and checked."""
         rounded = np.vectorize(lambda value: float(f"{value:.6g}"))
         tree = jax.tree.map(
             lambda leaf: rounded(leaf) if isinstance(leaf, jax.Array) else leaf, self.traced(point)
         )
-        # Unflattening skips the checks, and `replace` runs them.
-        if isinstance(tree, AlphaInvesting):
-            return dataclasses.replace(tree, rule=dataclasses.replace(tree.rule))
-        return dataclasses.replace(tree)
+        return _checked(tree)
+
+
+def _checked(spec: Any) -> Any:
+    """Unflattening skips a constructor's checks, and `replace` runs them."""
+    parts = {name: _checked(part) for name, part in vars(spec).items() if isinstance(part, Spec)}
+    return dataclasses.replace(spec, **parts)

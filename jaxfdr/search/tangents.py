@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfdr.analytic.adversary import Adversary, Extreme
-from jaxfdr.runtime import on_every_core
+from jaxfdr.numerics.runtime import on_every_core
 
 MOST_TANGENTS = 2000
 _ROUNDING = 1e-7
@@ -18,7 +18,7 @@ class Tangent(NamedTuple):
     """The furthest point along the normal at `angle`, the error in that reach, and whether it settled.
 
     `size` is the grid that gave it, and `slide` is how far the point may be off along the line: 0 once
-    it has settled. A tangent that is no `vertex` serves the outer polygon alone.
+    it has refined. A tangent that is no `vertex` serves the outer polygon alone.
     """
 
     angle: float
@@ -89,17 +89,17 @@ def find_tangents(
 
     Along an almost straight edge many processes tie. A probe there finds the right line, but its point
     can slide along that line, even out of the set. So a probe that does not pass its chord is a vertex
-    only if its point has settled. A doubtful vertex gives way to its `landing`: the point that an actual
+    only if its point has refined. A doubtful vertex gives way to its `landing`: the point that an actual
     process reaches on that line, and the grid of that process.
     """
 
     def tangent(angle: float) -> Tangent:
         normal = _normal(angle)
-        settled = adversary.support(normal, lambda found: Extreme(tolerance * _scale(normal, found.point)))
-        point, errors = Extreme(*settled.values).point, Extreme(*settled.errors)
+        refined = adversary.support(normal, lambda found: Extreme(tolerance * _scale(normal, found.point)))
+        point, errors = Extreme(*refined.values).point, Extreme(*refined.errors)
         pinned = np.all(errors.point <= tolerance * (1 + np.abs(point)))
         slide = 0 if pinned else math.hypot(*errors.point)
-        return Tangent(angle, point, errors.value, settled.met, settled.size, slide)
+        return Tangent(angle, point, errors.value, refined.met, refined.size, slide)
 
     def landed(old: Tangent) -> Tangent:
         point, size = landing(old)

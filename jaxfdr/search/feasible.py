@@ -4,28 +4,24 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxfdr import checks
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans, read_direction
 from jaxfdr.analytic.adversary import Adversary, Extreme
 from jaxfdr.analytic.bellman import two_point_totals
-from jaxfdr.analytic.refine import Settled, error_note
-from jaxfdr.analytic.tangents import MOST_TANGENTS, Tangent, distinct, find_tangents, outer_polygon
+from jaxfdr.analytic.refine import Refined, error_note
 from jaxfdr.analytic.wealth_grid import WORKING_SIZE
-from jaxfdr.errors import InputError
-from jaxfdr.memo import Memo, current_memo
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.memo import Memo, current_memo
+from jaxfdr.core.results import Result, Row, bracketed
+from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.progress import progress_bar
-from jaxfdr.results import Result, Row, bracketed
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+from jaxfdr.search.tangents import MOST_TANGENTS, Tangent, distinct, find_tangents, outer_polygon
 
 #: A set that is bounded in these directions is bounded, as no risk is negative.
 AXES = (1, 0), (0, 1)
@@ -39,7 +35,7 @@ def signs_note(signs: str) -> str:
     return " of at least 0" if signs == "positive" else ""
 
 
-def _contest_row(adversary: Adversary, metric: str, value: float, error: float, met: bool) -> Row:
+def _adversary_row(adversary: Adversary, metric: str, value: float, error: float, met: bool) -> Row:
     means = f"{adversary.n} means{signs_note(adversary.signs)}"
     model = f"Any process of {means}, against {adversary.versus or 'the oracle'}"
     return bracketed(model, repr(adversary.procedure), metric, value, error, met)
@@ -52,7 +48,7 @@ def _process_on(size: int, adversary: Adversary, direction: Any, **mixture: Any)
 
 def process_for(
     adversary: Adversary, direction: Any, target: np.ndarray, coarsest: int, tolerance: float
-) -> tuple[AdaptiveMeans, Settled]:
+) -> tuple[AdaptiveMeans, Refined]:
     """A process that goes as far in `direction` as the point `target`, and its own (X, Y)."""
     for size in adversary.sizes[adversary.sizes.index(coarsest) :]:
         process = _process_on(size, adversary, direction)
@@ -142,30 +138,24 @@ class FeasibleSet(Result):
         chances = checks.vector("probabilities", probabilities, "[0, 1]")
         height = checks.real("height", height, "[-50, 50]" if self.adversary.signs == "both" else "[0, 50]")
         with jax.enable_x64(True):
-            return np.asarray(two_point_totals(self.adversary.contest(WORKING_SIZE), height, chances, n))
+            return np.asarray(two_point_totals(self.adversary.problem(WORKING_SIZE), height, chances, n))
 
     def to_dict(self) -> dict[str, Any]:
         polygons = {name: getattr(self, name).tolist() for name in ("boundary", "directions", "outer")}
         return super().to_dict() | polygons
 
-    def plot(self, *others: "FeasibleSet", heights: Sequence[float] = ()) -> "Figure":
-        """This set and `others` on linear and log axes, with the paths of two-point models of `heights`."""
-        from jaxfdr.plots.feasible import plot_feasible_sets
 
-        return plot_feasible_sets([self, *others], heights)
-
-
-def _extreme_rows(adversary: Adversary, tangents: list[Tangent], ratio: Settled) -> tuple[Row, ...]:
+def _extreme_rows(adversary: Adversary, tangents: list[Tangent], ratio: Refined) -> tuple[Row, ...]:
     """The largest ratio, and the ends of Y and X, which the tangents along the axes give."""
     ratio_name = "inflation" if adversary.measure == "risk" else "ratio"
-    rows = [_contest_row(adversary, ratio_name, ratio.values[0], ratio.errors[0], ratio.met)]
+    rows = [_adversary_row(adversary, ratio_name, ratio.values[0], ratio.errors[0], ratio.met)]
     x_name, y_name = adversary.names
     by_degrees = {round(math.degrees(each.angle), 7): each for each in tangents}
     ends = {f"max_{y_name}": 90, f"min_{y_name}": 270, f"max_{x_name}": 0, f"min_{x_name}": 180}
     for name, degrees in ends.items():
         tangent = by_degrees[degrees]
         end = np.abs(tangent.normal) @ tangent.point
-        rows.append(_contest_row(adversary, name, end, tangent.error, tangent.met))
+        rows.append(_adversary_row(adversary, name, end, tangent.error, tangent.met))
     return tuple(rows)
 
 
@@ -224,14 +214,14 @@ def support(
     with jax.enable_x64(True):
         adversary = Adversary(procedure, n, versus, measure, signs)
         adversary.require_bounded("The feasible set in that direction", normal)
-        settled = adversary.support(normal, lambda found: Extreme(tolerance * max(abs(found.value), floor)))
-        point = settled._replace(values=settled.values[1:], errors=settled.errors[1:])
+        refined = adversary.support(normal, lambda found: Extreme(tolerance * max(abs(found.value), floor)))
+        point = refined._replace(values=refined.values[1:], errors=refined.errors[1:])
         # Where processes nearly tie, a grid's (X, Y) slides along the tangent, even out of the set.
         slides = bool(np.any(point.errors > tolerance * (1 + np.abs(point.values))))
         if slides:
             _, point = process_for(adversary, normal, point.values, point.size, tolerance)
-    rows = [_contest_row(adversary, "support", settled.values[0], settled.errors[0], settled.met)]
+    rows = [_adversary_row(adversary, "support", refined.values[0], refined.errors[0], refined.met)]
     for figure in zip(adversary.names, point.values, point.errors, strict=True):
-        rows.append(_contest_row(adversary, *figure, point.met).qualified(NEAR_TIE, slides))
-    note = f"The largest {normal[0]:g} X + {normal[1]:g} Y; {error_note(settled.met and point.met)}"
+        rows.append(_adversary_row(adversary, *figure, point.met).qualified(NEAR_TIE, slides))
+    note = f"The largest {normal[0]:g} X + {normal[1]:g} Y; {error_note(refined.met and point.met)}"
     return Result(tuple(rows), note)

@@ -7,11 +7,10 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any
 
-from jaxfdr.errors import InputError, brief, unknown
-from jaxfdr.spec import Spec
+from jaxfdr.core.errors import InputError, brief, unknown
+from jaxfdr.core.spec import BUILT_INS, Spec, is_abstract
 
 LONGEST_TEXT = 1_000_000
 LONGEST_LIST = 1_000_000
@@ -33,17 +32,14 @@ signature_of = functools.lru_cache(inspect.signature)
 
 def constructors_in(namespace: object) -> dict[str, type]:
     """The models, procedures and their parts that a module defines or imports."""
-    return {
-        name: value
-        for name, value in vars(namespace).items()
-        if isinstance(value, type) and issubclass(value, Spec) and not inspect.isabstract(value)
-    }
+    classes = {name: value for name, value in vars(namespace).items() if isinstance(value, type)}
+    return {name: kind for name, kind in classes.items() if issubclass(kind, Spec) and not is_abstract(kind)}
 
 
-@functools.cache
 def public_names() -> dict[str, Any]:
     """All that text can name."""
-    return constructors_in(import_module("jaxfdr.api")) | _CONSTANTS | _FUNCTIONS
+    ours = (kind for kind in BUILT_INS if not (is_abstract(kind) or kind.__module__.startswith(__package__)))
+    return {kind.__name__: kind for kind in ours} | _CONSTANTS | _FUNCTIONS
 
 
 def parse(text: str, names: Mapping[str, Any] | None = None) -> Any:

@@ -69,14 +69,6 @@ def tuned_jit(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Cal
     return call
 
 
-def constant(values: Any) -> jax.Array:
-    """A long-lived NumPy array in the precision now in force.
-
-    JAX remembers an array's dtype by identity, which goes wrong once x64 has been both on and off.
-    """
-    return jnp.asarray(values.astype(jnp.result_type(float)))
-
-
 def on_every_core(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Maps `function` over `items` in float64, from one thread per core."""
     # The caller's own setting, even if that is none: any other would compile everything a second time.

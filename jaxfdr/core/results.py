@@ -1,13 +1,14 @@
 """Tidy rows of figures, and the tables that show them."""
 
 import dataclasses
+import functools
 import html
 import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxfdr.errors import InputError, shorten, unknown
+from jaxfdr.core.errors import InputError, shorten, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,6 +97,8 @@ class Result(ShownAsText):
 
     rows: tuple[Row, ...]
     note: str
+    #: Why this engine and path were chosen, and what would be faster.
+    why: str = dataclasses.field(default="", kw_only=True)
 
     def get(self, metric: str, procedure: Any = None) -> Row:
         """One row. Name the procedure, by itself or by its index, if there are several."""
@@ -112,13 +115,11 @@ class Result(ShownAsText):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as JSON values. An undefined figure is None."""
-        return {"rows": [row.to_json() for row in self.rows], "note": self.note}
+        return {"rows": [row.to_json() for row in self.rows], "note": self.note, "why": self.why}
 
-    def plot(self) -> "Figure":
-        """A panel for each metric, with each procedure's interval."""
-        from jaxfdr.plots.metrics import plot_metrics
-
-        return plot_metrics(self.rows)
+    def plot(self, *others: "Result", **options: Any) -> "Figure":
+        """A matplotlib figure of the result. A feasible set takes `others` to overlay, and `heights`."""
+        return draw(self, *others, **options)
 
     def __repr__(self) -> str:
         header = ["metric", *NUMBERS]
@@ -131,6 +132,12 @@ class Result(ShownAsText):
                 padded = (text.rjust(width) for text, width in zip(numbers, widths[1:], strict=True))
                 lines.append("  ".join(["", name.ljust(widths[0]), *padded]).rstrip())
         return "\n".join(lines)
+
+
+@functools.singledispatch
+def draw(result: Any, *others: Any, **options: Any) -> "Figure":
+    """`jaxfdr.plots` registers a drawing for each kind of result, so no result need know of it."""
+    raise TypeError(f"There is no plot of a {type(result).__name__}.")
 
 
 def procedure_index(labels: Sequence[str], procedure: Any) -> int:

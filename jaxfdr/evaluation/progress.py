@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from jaxfdr.runtime import describe_device, unused_gpu_advice
+from jaxfdr.numerics.runtime import describe_device, unused_gpu_advice
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -14,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.elementary import polynomial_fit
-from jaxfdr.runtime import computed_once, computed_together
+from jaxfdr.numerics.elementary import polynomial_fit
+from jaxfdr.numerics.runtime import computed_once, computed_together
 
 #: Tests i and i + 8 of each 16 share the bits behind a pair of normals, so tiles come in 16s.
 ROW_MULTIPLE = 16
+#: The parts of a simulation, each of which has channels of its own.
+MEAN_PART, NOISE_PART, NULL_PART, COUNT_PART, DESIGN_PART = range(5)
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _CHANNELS_PER_PART = 1 << 16
 
@@ -124,6 +126,13 @@ class Draws(eqx.Module):
         apart = computed_once if self.lanes < ROW_MULTIPLE else jnp.asarray
         both = apart(radius * (angle * _sine_ratio(angle * angle))).reshape(2, -1, half * self.lanes)
         return apart(both.swapaxes(0, 1)).reshape(self.rows, self.lanes)
+
+    def student_t(self, df: Any) -> Array:
+        """Float32 t variables, from channels 0 and 1."""
+        # Bailey's polar method: stretch the radius of a normal pair, and keep one coordinate.
+        first, second = computed_once(self.normal(0)), self.normal(1)
+        stretch = computed_once(jnp.maximum((first * first + second * second) * jnp.float32(1 / df), 1e-20))
+        return first * jnp.sqrt(jnp.expm1(stretch) / stretch)
 
     def _bits(self, channel: int, positions: Array) -> tuple[Array, Array]:
         words = threefry((self.key[0], self.key[1] + channel), self.replicates, positions.astype(jnp.uint32))

@@ -1,0 +1,1 @@
+"""What every layer shares: specs, checks, errors, metrics and results."""

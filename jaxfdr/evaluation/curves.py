@@ -1,0 +1,95 @@
+"""`curves`: the wealth, FDR and power of streams against time."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfdr.core import checks
+from jaxfdr.core.metrics import Metric, Scoring, require_metric
+from jaxfdr.core.results import Result, Row
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.evaluation.progress import progress_bar
+from jaxfdr.models.evidence import EvidenceModel
+from jaxfdr.models.vetting import require_model
+from jaxfdr.montecarlo.estimates import Estimates
+from jaxfdr.montecarlo.moments import Moments
+from jaxfdr.montecarlo.readings import summarise_readings
+from jaxfdr.montecarlo.runner import chunk_summaries, merged
+from jaxfdr.numerics.runtime import local_devices
+from jaxfdr.planner import plan_simulation
+from jaxfdr.procedures.base import Stream
+from jaxfdr.procedures.vetting import procedure_list, require_stream
+
+_METRICS = [Metric("wealth", "wealth", smallest=0), *map(require_metric, ("fdr", "power"))]
+_COLUMNS = ("rejections", *(term for metric in _METRICS for term in metric.terms))
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Curves(Result):
+    """`rows[i]` is a figure after the first `times[i]` tests."""
+
+    times: tuple[int, ...]
+
+    def get(self, metric: str, procedure: Any = None, time: int | None = None) -> Row:
+        """One row, at one of `times`: by default the last."""
+        return self._at(max(self.times) if time is None else time).get(metric, procedure)
+
+    def to_frame(self) -> Any:
+        return super().to_frame().assign(time=self.times)
+
+    def to_dict(self) -> dict[str, Any]:
+        whole = super().to_dict()
+        return whole | {"rows": [row | {"time": t} for row, t in zip(whole["rows"], self.times, strict=True)]}
+
+    def _at(self, time: int) -> Result:
+        checks.choice("time", time, dict.fromkeys(self.times))
+        rows = tuple(row for row, each in zip(self.rows, self.times, strict=True) if each == time)
+        return Result(rows, f"After test {time}; to_frame() has every time. {self.note}")
+
+    def __repr__(self) -> str:
+        return repr(self._at(max(self.times)))
+
+
+@jax.jit
+def _payout(stream: Stream) -> jax.Array:
+    """What a first rejection adds to the wealth, if there is one."""
+    won, lost = (stream.wealth(stream.step(stream.init(), jnp.float64(p))[0]) for p in (0, 1))
+    return jnp.abs(jnp.nan_to_num(won - lost))
+
+
+def curves(
+    model: EvidenceModel,
+    procedures: Stream | Sequence[Stream],
+    replicates: float = 10_000,
+    seed: int = 0,
+    *,
+    points: int = 50,
+    progress: bool = True,
+) -> Curves:
+    """The mean wealth, the FDR and the power of streams at up to `points` evenly spaced times."""
+    checks.instance(
+        "The model", require_model(model), EvidenceModel, "one whose tests do not depend on the decisions"
+    )
+    count = checks.replicates(replicates)
+    seed = checks.seed(seed)
+    streams = [require_stream(each, model.n) for each in procedure_list(procedures, model.n)]
+    points = min(checks.whole("points", points, "[1, 1000]"), model.n)
+    times = np.arange(1, points + 1) * model.n // points
+    rows = []
+    with jax.enable_x64(True), progress_bar("Simulating", count * len(streams), progress) as report:
+        for stream in streams:
+            plan = plan_simulation(model, [stream], Scoring(), count)
+            plan = plan._replace(job=dataclasses.replace(plan.job, columns=_COLUMNS))
+            chunks = chunk_summaries(summarise_readings, plan, seed, range(count), local_devices(), times)
+            size, *parts = merged(chunks, report).moments
+            labels, payout = (repr(model), repr(stream)), _payout(with_array_leaves(stream))
+            for time, sums, products in zip(times, *parts, strict=True):
+                moments = Moments(size, sums[None], np.nan_to_num(products))
+                estimates = Estimates.of(moments, _COLUMNS, _METRICS, time, {"wealth": payout})
+                rows += [Row(*labels, each.name, *estimates.figure(each, 0)) for each in _METRICS]
+    note = f"{count:,} replicates, seed {seed}; low and high are a 95% interval."
+    return Curves(tuple(rows), note, tuple(np.tile(np.repeat(times, len(_METRICS)), len(streams)).tolist()))

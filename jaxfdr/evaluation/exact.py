@@ -1,0 +1,111 @@
+"""`exact`, and its derivatives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfdr.analytic.figures import refined_metrics
+from jaxfdr.analytic.refine import Refined, error_note
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.results import Result, Row, bracketed
+from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.evaluation.progress import progress_bar
+from jaxfdr.models.evidence import BaseModel
+from jaxfdr.models.vetting import require_model
+from jaxfdr.planner import plan_exact
+from jaxfdr.procedures.base import Procedure
+from jaxfdr.procedures.vetting import procedure_list
+
+
+def _refined(
+    model: BaseModel, procedure: Procedure, scoring: Scoring, tolerance: float
+) -> tuple[Refined, Callable[..., Array]]:
+    return refined_metrics(
+        plan_exact(model, procedure), model, procedure, scoring, tuple(scoring.metrics()), tolerance
+    )
+
+
+def _differentiable(model: BaseModel, procedure: Procedure, scoring: Scoring, tolerance: float) -> Array:
+    """The metrics under a caller's `jax.grad`, worked out in float64 whatever precision the caller has."""
+    traced, fixed = eqx.partition((model, procedure), lambda leaf: isinstance(leaf, jax.core.Tracer))
+
+    def refined_at(values: Any) -> tuple[Refined, Callable[..., Array]]:
+        if checks.is_traced(values):
+            raise InputError(
+                "exact works under one jax.grad, but not under jit or vmap: its grids depend on the values."
+            )
+        concrete_model, concrete_procedure = eqx.combine(with_array_leaves(values), fixed)
+        return _refined(concrete_model, concrete_procedure, scoring, tolerance)
+
+    @jax.custom_jvp
+    def metrics(values: Any) -> Any:
+        with jax.enable_x64(True):
+            return refined_at(values)[0].values
+
+    @metrics.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        with jax.enable_x64(True):
+            refined, function = refined_at(primals[0])
+            jacobian = jax.jacrev(lambda values: function(*eqx.combine(values, with_array_leaves(fixed))))
+            slopes = jax.device_get(jacobian(with_array_leaves(primals[0])))
+        pairs = zip(jax.tree.leaves(slopes), jax.tree.leaves(tangents), strict=True)
+        change = sum(jnp.tensordot(slope, step, jnp.ndim(step), precision="highest") for slope, step in pairs)
+        return jnp.asarray(refined.values), jnp.asarray(change)
+
+    return metrics(traced)
+
+
+def checked_arguments(
+    model: Any, procedures: Any, tolerance: Any, eta: Any, oracle: Any
+) -> tuple[BaseModel, list[Procedure], Scoring, float]:
+    """The arguments of `exact`, if it can serve them."""
+    model = require_model(model)
+    procedures = procedure_list(procedures, model.n)
+    if not checks.is_traced((model, procedures)):
+        for procedure in procedures:
+            plan_exact(model, procedure)
+    scoring = Scoring(eta, oracle=checks.choice("oracle", oracle, ("ideal", "count")))
+    return model, procedures, scoring, checks.tolerance(tolerance)
+
+
+def exact(
+    model: BaseModel,
+    procedures: Procedure | Sequence[Procedure],
+    *,
+    tolerance: float = 1e-3,
+    eta: float = 1.0,
+    oracle: str = "ideal",
+    progress: bool = True,
+) -> Result:
+    """Every metric without simulation. A stream's wealth grid is refined to the relative `tolerance`.
+
+    Under `jax.grad`, each row's `estimate` is differentiable in the model's and the procedure's numbers.
+    """
+    model, procedures, scoring, tolerance = checked_arguments(model, procedures, tolerance, eta, oracle)
+    rows = []
+    if checks.is_traced((model, procedures)):
+        for index, procedure in enumerate(procedures):
+            figures: Any = zip(
+                scoring.metrics(), _differentiable(model, procedure, scoring, tolerance), strict=True
+            )
+            rows += [Row("", str(index), name, value, 0, value, value, "computed") for name, value in figures]
+        return Result(tuple(rows), "Traced figures.")
+    met = True
+    with jax.enable_x64(True), progress_bar("Computing", len(procedures), progress) as report:
+        for procedure in procedures:
+            refined, _ = _refined(model, procedure, scoring, tolerance)
+            figures = zip(scoring.metrics(), refined.values, refined.errors, strict=True)
+            rows += [
+                bracketed(repr(model), repr(procedure), name, value, error, refined.met)
+                for name, value, error in figures
+            ]
+            met &= refined.met
+            report(1)
+    why = " ".join(f"{each} is computed by {plan_exact(model, each).method}." for each in procedures)
+    return Result(tuple(rows), f"Exact; {error_note(met)}", why=why)

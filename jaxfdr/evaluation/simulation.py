@@ -1,0 +1,167 @@
+"""`simulate`, and its result."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import Metric, Scoring, Term
+from jaxfdr.core.results import Result, Row, procedure_index
+from jaxfdr.evaluation.progress import progress_bar
+from jaxfdr.models.evidence import BaseModel
+from jaxfdr.models.vetting import require_model
+from jaxfdr.montecarlo.controls import FEWEST_REPLICATES, regress_out
+from jaxfdr.montecarlo.estimates import Estimates, quantile_figure
+from jaxfdr.montecarlo.expectations import known_means, largest_slip
+from jaxfdr.montecarlo.kernel import summarise_chunk
+from jaxfdr.montecarlo.moments import Moments, Summary
+from jaxfdr.montecarlo.plan import Plan
+from jaxfdr.montecarlo.runner import chunk_summaries, merged
+from jaxfdr.numerics.runtime import local_devices
+from jaxfdr.planner import plan_simulation
+from jaxfdr.procedures.base import Procedure
+from jaxfdr.procedures.vetting import procedure_list
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Simulation(Result):
+    """Simulated figures. `method` is the path that ran, and `why` says what would make it faster."""
+
+    replicates: int
+    seed: int
+    method: str
+    _estimates: Estimates
+    _metrics: dict[str, Metric]
+
+    @property
+    def _labels(self) -> list[str]:
+        return [row.procedure for row in self.rows if row.metric == "fdr"]
+
+    def differences(self, baseline: Any = 0) -> Result:
+        """Each other procedure minus `baseline`, with standard errors from pairing the replicates."""
+        model, labels = self.rows[0].model, self._labels
+        base = procedure_index(labels, baseline)
+        rows = tuple(
+            Row(model, f"{label} - {labels[base]}", name, *self._estimates.difference(metric, index, base))
+            for index, label in enumerate(labels)
+            if index != base
+            for name, metric in self._metrics.items()
+        )
+        return Result(rows, f"Paired differences. {self.note}")
+
+    def risk_ratio(self, procedure: Any, baseline: Any) -> Row:
+        """The inflation of `procedure` with `baseline` in the oracle's place."""
+        above, below = (procedure_index(self._labels, each) for each in (procedure, baseline))
+        return Row(*self.get("inflation", above)[:3], *self._estimates.loss_ratio(above, below))
+
+    def to_dict(self) -> dict[str, Any]:
+        settings = {"replicates": self.replicates, "seed": self.seed, "method": self.method}
+        return super().to_dict() | settings | {"differences": self.differences().to_dict()["rows"]}
+
+
+def simulate(
+    model: BaseModel,
+    procedures: Procedure | Sequence[Procedure],
+    replicates: float = 100_000,
+    seed: int = 0,
+    *,
+    method: str = "auto",
+    eta: float = 1.0,
+    loss: float = 2.0,
+    oracle: str = "ideal",
+    metrics: Sequence[Metric | str] = (),
+    quantiles: Sequence[float] = (),
+    controls: bool = True,
+    progress: bool = True,
+) -> Simulation:
+    """Estimates every metric of each procedure under `model`. All procedures see the same draws.
+
+    `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid and n > 64.
+    `eta` is the constant in mfdr = E V / (eta + E R), and `loss` the exponent r in |error|^r.
+    `oracle` is "ideal", "count" or "threshold". `metrics` adds rows to the usual ones, and `quantiles`
+    are those of the false discovery proportion. `controls=False` makes the risk a plain average.
+    """
+    count = checks.replicates(replicates)
+    seed = checks.seed(seed)
+    with jax.enable_x64(True):
+        scoring = Scoring(eta, loss, oracle, metrics)  # type: ignore[arg-type]
+        setup = Setup.of(model, procedures, scoring, count, method, quantiles, controls)
+        with progress_bar("Simulating", count, progress) as report:
+            return setup.run(count, seed, report)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """A checked simulation that is ready to run. `known` holds the means that it need not estimate."""
+
+    model: BaseModel
+    procedures: list[Procedure]
+    scoring: Scoring
+    quantiles: np.ndarray
+    plan: Plan
+    known: dict[Term, Any]
+
+    @staticmethod
+    def of(
+        model: Any,
+        procedures: Any,
+        scoring: Scoring,
+        replicates: int,
+        method: str = "auto",
+        quantiles: Any = (),
+        controls: bool = True,
+    ) -> "Setup":
+        model = require_model(model)
+        procedures = procedure_list(procedures, model.n)
+        quantiles = checks.vector("quantiles", np.atleast_1d(quantiles), "(0, 1)", empty=True)
+        plan = plan_simulation(
+            model, procedures, scoring, replicates, method, checks.flag("controls", controls)
+        )
+        plan = plan._replace(job=dataclasses.replace(plan.job, keeps_histogram=len(quantiles) > 0))
+        return Setup(
+            model, procedures, scoring, quantiles, plan, known_means(model, procedures, scoring, False)
+        )
+
+    def summaries(self, seed: int, replicates: range, devices: Sequence[Any]) -> Iterator[Summary]:
+        return chunk_summaries(summarise_chunk, self.plan, seed, replicates, devices)
+
+    def run(self, replicates: int, seed: int, report: Callable[[float], None]) -> Simulation:
+        return self.result(merged(self.summaries(seed, range(replicates), local_devices()), report), seed)
+
+    def result(self, summary: Summary, seed: int) -> Simulation:
+        metrics = self.scoring.metrics(self.model.sigma, self.model.has_loss)
+        estimates = self._estimates(summary.moments, list(metrics.values()))
+        model = repr(self.model)
+        rows = []
+        for index, label in enumerate(map(repr, self.procedures)):
+            rows += [
+                Row(model, label, name, *estimates.figure(each, index)) for name, each in metrics.items()
+            ]
+            for probability in self.quantiles:
+                assert summary.histogram is not None
+                figure = quantile_figure(summary.histogram, self.plan.order.index(index), probability)
+                rows.append(Row(model, label, f"fdp_q{100 * probability:g}", *figure))
+        count, method = estimates.replicates, self.plan.method
+        note = f"{count:,} replicates, seed {seed}, {method} path; low and high are a 95% interval."
+        return Simulation(tuple(rows), note, count, seed, method, estimates, metrics, why=self.plan.why)
+
+    def _estimates(self, moments: Moments, metrics: list[Metric]) -> Estimates:
+        if not np.isfinite(moments.products).all():
+            raise InputError("The model, a procedure or a metric gave NaN or infinite values.")
+        job, count = self.plan.job, int(moments.size)
+        # The kernel runs procedures family by family; this puts them back in the caller's order.
+        index = np.arange(len(moments.sums)).reshape(-1, len(job.columns))[np.argsort(self.plan.order)]
+        slips = largest_slip(self.model, self.procedures, count) ** self.scoring.exponent
+        estimates = Estimates.of(moments.at(index), job.columns, metrics, self.model.n, {"loss": slips})
+        known = self.known
+        if job.controls.columns and count >= FEWEST_REPLICATES:
+            targets = {name: mean for name, mean in job.controls.means().items() if name in job.columns}
+            means, covariance = regress_out(estimates.means, estimates.covariance, job.columns, targets)
+            estimates = estimates._replace(means=means, covariance=covariance)
+            known = known or known_means(self.model, self.procedures, self.scoring, controlled=True)
+        has_variance = self.model.noise_law.moments > 2 * self.scoring.exponent
+        return estimates.knowing(known)._replace(loss_has_variance=has_variance)

@@ -1,0 +1,72 @@
+"""A model as groups of tests whose means are iid within the group, and what a test does to each group."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfdr.core.metrics import Scoring, is_null
+from jaxfdr.numerics import gaussian
+
+#: A mean far above any cutoff: it is always rejected, at risk 1.
+FAR = 50.0
+
+
+class Rates(NamedTuple):
+    """Expectations for one test: of rejecting, of not, of rejecting a null, and the loss in each case."""
+
+    power: Array
+    miss: Array
+    false: Array
+    kept_loss: Array
+    missed_loss: Array
+
+    @property
+    def loss(self) -> Array:
+        return self.kept_loss + self.missed_loss
+
+
+class GroupLaw(NamedTuple):
+    """`counts[g]` tests draw their mean, in units of sigma, from `atoms[g]` with `weights[g]`."""
+
+    counts: Array
+    atoms: Array
+    weights: Array
+
+    def merged(self) -> "GroupLaw":
+        """At most two groups, if fixed means are equal where they are not 0."""
+        if len(self.counts) <= 2:
+            return self
+        # By symmetry, each spike gets its share of the gradient of their one height.
+        spikes = jnp.where(self.atoms[:, 0] != 0, self.counts, 0)
+        height = spikes @ self.atoms[:, 0] / jnp.maximum(spikes.sum(), 1)
+        return GroupLaw.of_spikes(self.counts.sum(), spikes.sum(), height)
+
+    @staticmethod
+    def of_spikes(n: Any, count: Any, height: Any) -> "GroupLaw":
+        return GroupLaw(jnp.array([count, n - count], float), jnp.array([[height], [0]]), jnp.ones((2, 1)))
+
+    @staticmethod
+    def of_means(means: Array) -> "GroupLaw":
+        return GroupLaw(jnp.ones(len(means)), means[:, None], jnp.ones((len(means), 1)))
+
+    @property
+    def energies(self) -> Array:
+        """The expected squared mean in each group, which is the loss of a test that never rejects."""
+        return (self.weights * self.atoms**2).sum(1)
+
+    def rates(self, cutoffs: Array, sides: int, shrink: Any = 0) -> Rates:
+        """Each field is shaped (cutoffs, groups)."""
+        terms = gaussian.test_terms(self.atoms, cutoffs[:, None, None], sides, shrink)
+        false = jnp.where(is_null(self.atoms, sides), terms.power, 0)
+        parts = terms.power, terms.miss, false, terms.kept, self.atoms**2 * terms.miss
+        return Rates(*((self.weights * part).sum(-1) for part in parts))
+
+    def total(self, per_atom: Array) -> Array:
+        """The expected sum of a function of the mean over all tests."""
+        return self.counts @ (self.weights * per_atom).sum(-1)
+
+    def model_outcomes(self, scoring: Scoring, sides: int) -> dict[str, Array]:
+        """The fields of `Outcome` that no decision affects."""
+        oracle_loss = self.total(scoring.oracle_loss_of(self.atoms))
+        return {"oracle_loss": oracle_loss, "non_nulls": self.total(~is_null(self.atoms, sides))}

@@ -1,0 +1,82 @@
+"""The kernel behind `curves`: a stream's outcome so far, at several times."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfdr.core.metrics import is_null
+from jaxfdr.montecarlo.dense import ModelRun, across_lanes, first_states, unresolved_fault, verdict
+from jaxfdr.montecarlo.kernel import Job, fold_blocks
+from jaxfdr.montecarlo.moments import Moments, Summary
+from jaxfdr.montecarlo.tally import outcome_of
+from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.draws import Draws
+
+_TOTALS = ("wealth", "rejections", "false_rejections", "non_nulls")
+
+
+class _Progress(NamedTuple):
+    """Streams part of the way through. `counts` and each of the `readings` follow `_TOTALS`."""
+
+    state: Any
+    counts: Array
+    readings: Array
+    taken: Array
+    unresolved: Array
+
+
+def summarise_readings(job: Job, key: Array, first: Array, size: Array, times: Array) -> Summary:
+    """The moments of the job's columns at each time, for its one stream."""
+    layout = job.layout
+    stream = jax.tree.map(lambda leaf: leaf[0], job.streams[0])
+
+    def add_test(before: _Progress, test: tuple[Array, Array, Array]) -> tuple[_Progress, None]:
+        position, pvalue, null = test
+        state, (level, rejected) = across_lanes(stream, stream.step)(before.state, pvalue)
+        counts = before.counts + jnp.stack(jnp.broadcast_arrays(rejected, rejected & null, ~null))
+        reading = jnp.vstack([across_lanes(stream, stream.wealth)(state), counts])
+        # Each test overwrites the reading of the next time, so the test at that time has the last word.
+        readings = lax.dynamic_update_index_in_dim(before.readings, reading, before.taken, 0)
+        taken = before.taken + (position + 1 == times[jnp.minimum(before.taken, len(times) - 1)])
+        unresolved = before.unresolved | ~(verdict(level, rejected) > -jnp.inf)
+        return _Progress(state, counts, readings, taken, unresolved), None
+
+    def add_block(summary: Summary, draws: Draws, counted: Array) -> Summary:
+        def add_tile(index: Array, carry: tuple[ModelRun, _Progress]) -> tuple[ModelRun, _Progress]:
+            run, progress = carry
+            here = draws.at(index * layout.rows, layout.rows)
+            tile, run = run.next_tile(job.model, here, job.model.n)
+            tests = (
+                here.positions[:, 0],
+                gaussian.fast_pvalue(tile.z, stream.sides),
+                is_null(tile.effects, stream.sides),
+            )
+            return run, here.scan(add_test, progress, tests)[0]
+
+        readings = jnp.zeros((len(times) + 1, len(_TOTALS), layout.lanes))
+        start = _Progress(
+            first_states(stream, layout.lanes),
+            readings[0, 1:],
+            readings,
+            jnp.int64(0),
+            jnp.zeros_like(counted),
+        )
+        run, end = lax.fori_loop(
+            0, layout.test_tiles(job.model.n), add_tile, (ModelRun.start(job.model, draws), start)
+        )
+        totals = dict(zip(_TOTALS, end.readings[:-1].swapaxes(0, 1), strict=True))
+        outcome = outcome_of(totals, times[:, None])
+        values = jnp.stack(
+            [totals[term] if term in totals else outcome.value_of(term) for term in job.columns], 1
+        )
+        faults = jnp.maximum(run.fault(job.model), unresolved_fault(stream, end.unresolved)) * counted
+        return Summary(
+            summary.moments.merged(Moments.of(values, counted)),
+            None,
+            jnp.maximum(summary.fault, faults.max()),
+        )
+
+    empty = Summary(Moments.empty(len(times), len(job.columns)), None, jnp.int32(0))
+    return fold_blocks(add_block, empty, layout, key, first, size)

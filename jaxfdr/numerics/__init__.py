@@ -1,0 +1,1 @@
+"""Random numbers, tails, devices and compiler settings."""

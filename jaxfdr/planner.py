@@ -1,0 +1,147 @@
+"""The one place that picks an engine and a path, and says why.
+
+It matches what a procedure declares of its form with what a model declares of its law.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxfdr.analytic.recipes import Chain, ClosedForm, Recipe, Recursion
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.spec import is_built_in
+from jaxfdr.models.evidence import BaseModel, MeanLaw, NoiseLaw
+from jaxfdr.montecarlo.controls import ConditionalRisk, Controls, LeaveOneOut, NoControls
+from jaxfdr.montecarlo.plan import Path, Plan, make_plan
+from jaxfdr.montecarlo.tail_bound import plan_tail
+from jaxfdr.numerics.runtime import current_device
+from jaxfdr.procedures.base import Form, Procedure
+
+METHODS = ("auto", "dense", "tail")
+LONGEST_EXACT_STREAM = 100_000
+_MOST_TESTS_ALWAYS_DRAWN = 64  # one tile of tail nulls costs about as much as these
+_MOST_CONTROLLED_ATOMS = 16
+
+#: The exact method for each form that has one.
+RECIPES: dict[Form, type[Recipe]] = {
+    Form.SINGLE_STEP: ClosedForm,
+    Form.STEP_UP: Chain,
+    Form.STEP_DOWN: Chain,
+    Form.WEALTH_CHAIN: Recursion,
+}
+
+
+def is_orderless(noise: NoiseLaw, procedures: Sequence[Procedure]) -> bool:
+    """Whether the order of the means changes no figure."""
+    return noise.exchangeable and all(each.form in Form.THRESHOLD for each in procedures)
+
+
+def plan_simulation(
+    model: BaseModel,
+    procedures: Sequence[Procedure],
+    scoring: Scoring,
+    replicates: int,
+    method: str = "auto",
+    controls: bool = False,
+) -> Plan:
+    """Takes the fastest path that is valid, unless `method` names one."""
+    path = _choose_path(model, procedures, scoring, checks.choice("method", method, METHODS))
+    chosen = _choose_controls(model, procedures, scoring) if controls else NoControls()
+    return make_plan(model, procedures, scoring, path, chosen, replicates, current_device())
+
+
+def _choose_path(model: BaseModel, procedures: Sequence[Procedure], scoring: Scoring, method: str) -> Path:
+    has_batteries = any(each.form not in Form.SEQUENTIAL for each in procedures)
+    if model.is_interactive and (has_batteries or scoring.loss is not None):
+        raise InputError(f"A {type(model).__name__} needs stream procedures and squared loss.")
+    signals = model.signals() if is_orderless(model.noise_law, procedures) else None
+    lacking = _tail_obstacle(model, procedures, signals)
+    if not lacking and method != "dense" and (method == "tail" or model.n > _MOST_TESTS_ALWAYS_DRAWN):
+        assert signals is not None
+        if tail := plan_tail(signals, procedures):
+            return Path(
+                signals.source, tail, "The tail path draws the signals, and only the nulls that could reject."
+            )
+        lacking = "a lam that no rejection can pass"
+    if method == "tail":
+        raise InputError(f"The tail path needs {lacking}.")
+    if lacking:
+        reason = f"The tail path, whose cost does not grow with n, needs {lacking}."
+    elif method == "dense":
+        reason = 'It was asked for; method="auto" may be faster.'
+    else:
+        reason = f"With at most {_MOST_TESTS_ALWAYS_DRAWN} tests, that is fastest."
+    # Where order does not matter, spikes need not be placed.
+    source = signals.source if signals and signals.prob is None else model
+    return Path(source, None, f"The dense path draws every test. {reason}")
+
+
+def _tail_obstacle(model: BaseModel, procedures: Sequence[Any], signals: Any) -> str | None:
+    """What the tail path needs and does not have."""
+    for each in procedures:
+        if each.form not in Form.THRESHOLD:
+            return f"procedures that are given by their levels, unlike {type(each).__name__}"
+    if not model.noise_law.is_standard:
+        return "independent normal noise"
+    if signals is None:
+        return "fixed or iid means"
+    # One binomial count of a fixed number of nulls must serve every rule that estimates their share.
+    counts = {(each.counted_level, each.sides) for each in procedures if each.form is Form.ADAPTIVE}
+    if len(counts) > 1 or any(lam is None or sides == 1 or signals.prob is not None for lam, sides in counts):
+        return "fixed means, two sides and one numeric lam for a rule that estimates the share of nulls"
+    return None
+
+
+def _choose_controls(model: Any, procedures: Sequence[Any], scoring: Scoring) -> Controls:
+    """Controls that serve every procedure of the call. Serving some would spoil the pairing with the rest."""
+    if not model.noise_law.is_standard:
+        return NoControls()
+    if all(each.form in Form.STEP_UP | Form.SINGLE_STEP for each in procedures):
+        signals = model.signals()
+        # At a level of 0 no test can pass, and the identity fails.
+        can_pass = all(is_built_in(each) or each.level(1.0, 1.0 * model.n) > 0 for each in procedures)
+        if can_pass and signals and signals.height is not None and signals.height >= 0:
+            return LeaveOneOut.of(model, signals)
+    plain = all(
+        each.form in Form.SEQUENTIAL and each.keeps_estimates and each.sides == 2 for each in procedures
+    )
+    is_iid = model.mean_law is MeanLaw.IID
+    if plain and scoring.loss is None and is_iid and len(model.marginal()[0]) <= _MOST_CONTROLLED_ATOMS:
+        return ConditionalRisk.of(model)
+    return NoControls()
+
+
+def exact_obstacle(model: Any, procedure: Procedure) -> str | None:
+    """What stands in the way of an exact evaluation, or None."""
+    name = type(procedure).__name__
+    recipe = RECIPES.get(procedure.form)
+    if model.mean_law is MeanLaw.NONE or model.is_interactive:
+        return f"under {type(model).__name__}"
+    if not model.noise_law.is_standard:
+        return f"under {type(model.noise).__name__} noise"
+    if recipe is None:
+        return f"for {name}"
+    if not procedure.has_known_risk:
+        return f"for the estimates of {name}"
+    if model.mean_law is MeanLaw.IID:
+        means = np.zeros(1)
+    else:
+        values, counts = model.marginal()
+        means = np.unique(values[counts > 0])
+    if recipe is Recursion and model.n > LONGEST_EXACT_STREAM:
+        return f"for a stream of more than {LONGEST_EXACT_STREAM:,} tests"
+    if recipe is Recursion and len(means) > 1 and not model.is_shared():
+        return "for a stream with spikes placed at random (set at=, or use TwoPoint)"
+    if recipe is Chain and np.count_nonzero(means) > 1:
+        return f"for {name} under unequal fixed means"
+    return None
+
+
+def plan_exact(model: BaseModel, procedure: Procedure) -> type[Recipe]:
+    """The exact method for the pair, or a refusal that says why there is none."""
+    if obstacle := exact_obstacle(model, procedure):
+        raise InputError(f"There is no exact form {obstacle}; use simulate.")
+    return RECIPES[procedure.form]
