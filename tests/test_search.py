@@ -84,10 +84,10 @@ def test_each_noise_knows_its_score(x64):
 
 
 class Screened(jf.Battery):
-    """Rejects the p-values that are far below the mean p-value."""
+    """Rejects the p-values that are far below the mean p-value. The floor keeps its risk bounded."""
 
     def reject(self, tests):
-        return tests.pvalues <= tests.pvalues.mean() / 50
+        return tests.pvalues <= jnp.maximum(tests.pvalues.mean(), 0.1) / 50
 
 
 @pytest.mark.parametrize(
