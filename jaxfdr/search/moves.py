@@ -35,6 +35,8 @@ def starts(problem: Problem) -> list[list[Candidate]]:
     else:
         counts = _ladder(1, min(problem.most_spikes, LONGEST_VECTOR)).round().astype(int)
         rows = [_equal_spikes(problem, count, heights) for count in np.unique(counts)]
+    if not problem.metric.needs_loss:  # an error rate can peak with no signal at all
+        rows.insert(0, [rows[0][0]._replace(heights=0 * rows[0][0].heights)])
     if problem.signed:
         rows = [[signed for each in row for signed in _sign_patterns(problem, each)] for row in rows]
     return rows
