@@ -202,6 +202,7 @@ class Watched(jf.Stream):
         return state
 
 x = np.random.default_rng(0).normal(size=(20, 3))
+jf.LiveStream(Watched()), jf.apply(Watched(), z=x[:, 0]), jax.clear_caches(), used.clear()  # checks the class
 jf.LiveStream(Watched()).test(0.5), jf.apply(Watched(), z=x[:, 0]), jf.select(x, x.sum(1), Watched(), sigma=1)
 assert used == {first}, used
 """

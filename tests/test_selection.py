@@ -152,7 +152,7 @@ jaxfdr.StreamingRegressor
 
 def test_only_the_estimator_needs_scikit_learn():
     run = subprocess.run([sys.executable, "-c", WITHOUT_SCIKIT_LEARN], capture_output=True, text=True)
-    assert run.stdout == "[0]\n" and 'pip install "jaxfdr[sklearn]"' in run.stderr
+    assert run.stdout == "[0]\n" and "pip install scikit-learn" in run.stderr
 
 
 def test_rows_with_other_labels_are_refused():

@@ -56,7 +56,7 @@ class Awkward(jf.SingleStepRule):
     tags: frozenset = eqx.field(static=True, default=frozenset("abcdef"))
     def level(self, k, n):
         n = eqx.error_if(n, n < 0, "negative")
-        return self.shape(knob() / n) * jnp.where(k > 0, 1, jax.random.uniform(KEY))
+        return self.shape(knob() / n) * jnp.where(k > 0, 1, jax.random.key_data(KEY)[0])
 KEY = jax.random.key(0)
 
 class Rare(jf.Battery):

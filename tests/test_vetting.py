@@ -115,7 +115,7 @@ BROKEN_MODELS = [
     (iid(lambda draws: 3.0 * (draws.uniform() < 0.1), weights=(0.9, 0.2)), "adding up to 1"),
     (iid(lambda draws: 3.0 * (np.random.random((draws.rows, draws.lanes)) < 0.1)), FROZEN),
     (noisy(lambda draws: jax.random.normal(jax.random.key(0), (draws.rows, draws.lanes))), FROZEN),
-    (noisy(lambda draws: draws.normal() + draws.normal(1)[0]), "another shape"),
+    (noisy(lambda draws: draws.normal() + draws.normal(1)[:1]), "another shape"),
     (noisy(lambda draws: draws.normal().T), "must return an array of shape"),
     (noisy(lambda draws: jnp.log(draws.normal())), "NaN"),
     (noisy(lambda draws: jnp.sqrt(4 + draws.normal())), "NaN"),  # too seldom for a first look

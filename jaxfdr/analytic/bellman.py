@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jaxfdr.analytic.wealth_grid import Stencil, WealthGrid
 from jaxfdr.models.groups import FAR
+from jaxfdr.numerics.elementary import aligned
 from jaxfdr.numerics.gaussian import testimator
 from jaxfdr.numerics.runtime import computed_once, tuned_jit
 
@@ -50,8 +51,8 @@ class Branches(NamedTuple):
 
     def after(self, test: Terms) -> Array:
         """(X, Y) with one more test in front."""
-        totals = self.neither + jnp.stack([test.x, test.y]) + test.power * self.stake
-        return totals if self.rival_stake is None else totals + test.rival_power * self.rival_stake
+        totals = self.neither + jnp.stack([test.x, test.y]) + test.power[None] * self.stake
+        return totals if self.rival_stake is None else totals + test.rival_power[None] * self.rival_stake
 
 
 class BellmanProblem(eqx.Module):
@@ -93,7 +94,7 @@ class BellmanProblem(eqx.Module):
         neither, rival_alone = _along(1, missed, self.rival.missed, self.rival.rejected)
         rule_alone, both = _along(1, rejected, self.rival.missed, self.rival.rejected)
         # The two see one y, so the one with the higher cutoff never rejects alone.
-        leads = self.rival.cutoff[:, None] < self.rule.cutoff
+        leads = self.rival.cutoff[:, None] < self.rule.cutoff[None]
         rival_stake = jnp.where(leads, rival_alone - neither, both - rule_alone)
         return Branches(neither, rival_stake, both - neither - rival_stake)
 
@@ -161,7 +162,10 @@ def _offers(problem: BellmanProblem, direction: Array, means: Array) -> list[_Of
 
 def _gains(offers: list[_Offer], worths: list[Array]) -> Array:
     """The part of a X + b Y that depends on the mean, given what each side's rejection is worth later."""
-    sides = (offer.reward + offer.power * worth for offer, worth in zip(offers, worths, strict=True))
+    sides = (
+        offer.reward + jnp.multiply(*aligned(offer.power, worth))
+        for offer, worth in zip(offers, worths, strict=True)
+    )
     return functools.reduce(jnp.add, sides)
 
 

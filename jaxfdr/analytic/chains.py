@@ -17,6 +17,7 @@ from jax.scipy.special import gammaln
 from jaxfdr.analytic.batteries import Totals, log_complement, rates_at
 from jaxfdr.core.errors import InputError
 from jaxfdr.models.groups import FAR, GroupLaw, Rates
+from jaxfdr.numerics.elementary import aligned
 from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.selectors import CutoffRule
 
@@ -61,9 +62,9 @@ def _count_ceilings(model: Any, rule: CutoffRule, ranks: Array) -> Array:
     """By Bernstein's inequality, counts beyond each cutoff that each group all but never exceeds."""
     groups = model.group_law().merged()
     rates = rates_at(groups, rule, ranks)
-    means = groups.counts * rates.power
+    means = groups.counts[None] * rates.power
     margin = _LOG_ODDS / 3 + jnp.sqrt(_LOG_ODDS**2 / 9 + 2 * _LOG_ODDS * means * jnp.abs(rates.miss))
-    return jnp.minimum(jnp.ceil(means + margin), groups.counts)
+    return jnp.minimum(jnp.ceil(means + margin), groups.counts[None])
 
 
 def chain_sizes(model: Any, rule: CutoffRule) -> Sizes:
@@ -113,6 +114,11 @@ def step_rule(groups: GroupLaw, rule: CutoffRule, sizes: Sizes) -> Totals:
     return totals._replace(loss=groups.counts @ groups.energies + totals.loss)
 
 
+def _differences(values: Array) -> Array:
+    """Each value, down the rows, less each, along them."""
+    return values[:, None] - values[None]
+
+
 def _ratio(part: Array, whole: Array) -> Array:
     return part / jnp.where(whole > _TINY, whole, 1)
 
@@ -124,6 +130,7 @@ def _log_falling(count: Array, size: int) -> Array:
 
 
 def _binomial(log_ways: Array, hits: Any, misses: Any, chance: Array) -> Array:
+    log_ways, hits, misses = aligned(log_ways, hits, misses)
     logs = log_ways + hits * jnp.log(jnp.clip(chance, _TINY, 1)) + misses * log_complement(chance)
     return jnp.exp(jnp.where((hits >= 0) & (misses >= 0), logs, -jnp.inf))
 
@@ -144,8 +151,8 @@ def _step_up(groups: GroupLaw, by_rank: _RankRates, axes: list[Array]) -> Totals
     """Walks down the ranks, thinning the counts. `axes` lists the counts that each group can have."""
     counts = groups.counts
     energies = groups.energies
-    ways = [gammaln(c + 1)[:, None] - gammaln(c + 1) - gammaln(jnp.abs(c[:, None] - c) + 1) for c in axes]
-    first, second = axes[0][:, None], axes[1]
+    ways = [_differences(gammaln(c + 1)) - gammaln(jnp.abs(_differences(c)) + 1) for c in axes]
+    first, second = axes[0][:, None], axes[1][None]
 
     def step(walk: _Walk, at_rank: _RankRates) -> _Walk:
         rank, here, stricter = at_rank
@@ -163,7 +170,7 @@ def _step_up(groups: GroupLaw, by_rank: _RankRates, axes: list[Array]) -> Totals
             any_false=(stopped * any_false).sum(),
         )
         staying = _ratio(stricter.power, here.power)
-        moves = [_binomial(ways[g], c, c[:, None] - c, staying[g]) for g, c in enumerate(axes)]
+        moves = [_binomial(ways[g], c, _differences(c), staying[g]) for g, c in enumerate(axes)]
         thinned = moves[0].T @ (mass - stopped) @ moves[1]
         return _Walk(thinned[None], walk.totals + jnp.array(found))
 
@@ -178,7 +185,7 @@ def _step_up(groups: GroupLaw, by_rank: _RankRates, axes: list[Array]) -> Totals
 def _log_ways_to_add(count: Array, axis: Array) -> Array:
     """The log of (count - c choose d - c), for a move from each c on `axis` to each d."""
     falling = _log_falling(count, len(axis))
-    ways = falling - falling[:, None] - gammaln(jnp.abs(axis - axis[:, None]) + 1)
+    ways = -_differences(falling) - gammaln(jnp.abs(_differences(axis)) + 1)
     # Impossible moves get no mass, but their entries must stay finite.
     return jnp.where(axis[:, None] <= count, jnp.minimum(ways, 1e6), 0)
 
@@ -197,9 +204,9 @@ def _step_down(groups: GroupLaw, by_rank: _RankRates, axes: list[Array]) -> Tota
     Beside the mass of each state it carries the mass weighted by V, and the mass with V > 0.
     """
     counts = groups.counts
-    added = [c - c[:, None] for c in axes]
+    added = [-_differences(c) for c in axes]
     ways = [_log_ways_to_add(counts[g], c) for g, c in enumerate(axes)]
-    rejections = axes[0][:, None] + axes[1]
+    rejections = axes[0][:, None] + axes[1][None]
 
     def on_stopping(masses: Array, stopped: Any) -> Array:
         """The two totals that are not sums over the tests."""

@@ -59,7 +59,7 @@ def stream_loss(grid: WealthGrid, groups: GroupLaw, n: int, certain: int) -> Arr
 def stream_totals(grid: WealthGrid, groups: GroupLaw, n: int, certain: int) -> Totals:
     """Every outcome."""
     nodes, weights = reciprocal_rule(jnp.asarray(float(n)), _RECIPROCAL_NODES)
-    discount = jnp.exp(-nodes)
+    discount = jnp.exp(-nodes)[None]
 
     def step(grid: WealthGrid, values: Array, rates: Rates) -> Array:
         missed, rejected = grid.missed(values), grid.rejected(values)

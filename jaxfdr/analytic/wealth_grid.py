@@ -44,7 +44,7 @@ class Stencil(NamedTuple):
 
     def spread(self, masses: Array, size: int) -> Array:
         """The transpose: moves a mass at each wealth onto the nodes."""
-        return jnp.zeros(size).at[self.nodes].add(self.weights * masses, mode="promise_in_bounds")
+        return jnp.zeros(size).at[self.nodes].add(self.weights * masses[None], mode="promise_in_bounds")
 
 
 class WealthGrid(eqx.Module):
@@ -175,10 +175,10 @@ def _ruler(procedure: AlphaInvesting, ends: Array) -> tuple[Array, Array]:
 def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
     x = jnp.clip(jnp.log(wealth), log_nodes[0], log_nodes[-1])
     first = jnp.clip(jnp.searchsorted(log_nodes, x) - 2, 0, len(log_nodes) - 4)
-    nodes = first + jnp.arange(4, dtype=first.dtype)[:, None]
+    nodes = first[None] + jnp.arange(4, dtype=first.dtype)[:, None]
     at = log_nodes[nodes]
     others = at[np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])]
-    lagrange = jnp.prod((x - others) / (at[:, None] - others), axis=1)
+    lagrange = jnp.prod((x[None, None] - others) / (at[:, None] - others), axis=1)
     return Stencil(nodes.astype(jnp.uint32), lagrange)
 
 

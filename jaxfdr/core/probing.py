@@ -57,7 +57,9 @@ def blaming(method: str) -> Iterator[None]:
 
 
 def _draws_numbers(jaxpr: Jaxpr) -> bool:
-    own = any(equation.primitive.name.startswith(("random_", "threefry")) for equation in jaxpr.eqns)
+    own = any(
+        equation.primitive.name in ("random_bits", "threefry2x32", "random_gamma") for equation in jaxpr.eqns
+    )
     return own or any(map(_draws_numbers, subjaxprs(jaxpr)))
 
 
@@ -87,12 +89,17 @@ def traced_shapes(owner: Any, name: str, *arguments: Any) -> Any:
     return shapes
 
 
+def _bytes(value: Any) -> bytes:
+    is_key = jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
+
+
 def _numbers(closed: Any) -> Iterator[bytes]:
     """The constants and literals of a traced function."""
-    yield from (np.asarray(each).tobytes() for each in getattr(closed, "consts", ()))
+    yield from (_bytes(each) for each in getattr(closed, "consts", ()))
     jaxpr = getattr(closed, "jaxpr", closed)
     atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-    yield from (np.asarray(atom.val).tobytes() for atom in atoms if hasattr(atom, "val"))
+    yield from (_bytes(atom.val) for atom in atoms if hasattr(atom, "val"))
     for equation in jaxpr.eqns:
         for inner in jax.tree.leaves(equation.params):
             if hasattr(inner, "eqns"):

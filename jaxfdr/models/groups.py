@@ -59,8 +59,8 @@ class GroupLaw(NamedTuple):
         """Each field is shaped (cutoffs, groups)."""
         terms = gaussian.test_terms(self.atoms, cutoffs[:, None, None], sides, shrink)
         false = jnp.where(is_null(self.atoms, sides), terms.power, 0)
-        parts = terms.power, terms.miss, false, terms.kept, self.atoms**2 * terms.miss
-        return Rates(*((self.weights * part).sum(-1) for part in parts))
+        parts = terms.power, terms.miss, false, terms.kept, self.atoms[None] ** 2 * terms.miss
+        return Rates(*((self.weights[None] * part).sum(-1) for part in parts))
 
     def total(self, per_atom: Array) -> Array:
         """The expected sum of a function of the mean over all tests."""

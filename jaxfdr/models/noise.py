@@ -101,7 +101,9 @@ class Equicorrelated(Noise):
         return _blend(jnp.sqrt(self.rho), state, draws.normal()), state
 
     def score(self, noise: Array) -> Array:
-        return (noise - self.rho * noise.sum(0) / (1 + (len(noise) - 1) * self.rho)) / (1 - self.rho)
+        return (noise - self.rho * noise.sum(0, keepdims=True) / (1 + (len(noise) - 1) * self.rho)) / (
+            1 - self.rho
+        )
 
 
 class AR1(Noise):

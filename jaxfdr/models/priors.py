@@ -117,6 +117,7 @@ def _slab_law(prob: Array, height: Array, spread: Array, sigma: Array) -> tuple[
     whole_sigmas = jnp.clip((sigma * jnp.arange(-45, 46) - height) / spread, -9, 9)
     edges = jnp.sort(jnp.concatenate([jnp.arange(-9.0, 10), whole_sigmas]))
     nodes, weights = np.polynomial.legendre.leggauss(8)
+    nodes, weights = nodes[None], weights[None]
     widths = jnp.diff(edges)[:, None]
     offsets = (edges[:-1, None] + widths * (nodes + 1) / 2).ravel()
     masses = (widths * weights / 2).ravel() * gaussian.density(offsets)

@@ -31,7 +31,7 @@ class ModelRun(NamedTuple):
     def next_tile(self, model: EvidenceModel, draws: Draws, length: Any) -> tuple[Tile, "ModelRun"]:
         """The tests of `draws`, in replicates that end after `length` tests."""
         (statistics, effects, errors), state = model.observe(draws, self.state)
-        present = draws.positions < length
+        present = draws.positions < jnp.atleast_2d(length)
 
         def narrowed(values: Array) -> Array:
             values = jnp.broadcast_to(values, (draws.rows, draws.lanes))

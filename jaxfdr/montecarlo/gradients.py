@@ -40,7 +40,7 @@ def losses_and_slopes(procedure: Procedure, noise: Noise, means: Array, draws: D
     mirrored = jnp.hstack([errors, -errors]).astype(float)
     both = jax.vmap(estimation_error, in_axes=1, out_axes=1)(twice, mirrored).reshape(len(means), 2, -1)
     plus, minus = (both * both).sum(0)
-    return (plus + minus) / 2, noise.score(errors.astype(float)) * (plus - minus) / 2 - both.sum(1)
+    return (plus + minus) / 2, noise.score(errors.astype(float)) * (plus - minus)[None] / 2 - both.sum(1)
 
 
 def _with_slope(value: Array, slopes: Array, inputs: Array) -> Array:

@@ -69,7 +69,9 @@ class Histogram(NamedTuple):
 
     def including(self, shares: Array, counted: Array) -> "Histogram":
         cells = jnp.arange(len(shares))[:, None], jnp.ceil(shares * _BINS).astype(jnp.int32)
-        return Histogram(self.counts.at[cells].add(counted), self.largest.at[cells].max(shares * counted))
+        return Histogram(
+            self.counts.at[cells].add(counted), self.largest.at[cells].max(jnp.where(counted, shares, 0))
+        )
 
     def merged(self, other: "Histogram") -> "Histogram":
         return Histogram(self.counts + other.counts, np.maximum(self.largest, other.largest))

@@ -136,7 +136,7 @@ class StoredScores(Scores):
 
     def reaching(self, threshold: Array) -> Callable[[Array], Array]:
         """Marks the z-scores that reach their replicate's threshold."""
-        narrow = threshold.astype(jnp.float32)
+        narrow = jnp.atleast_2d(threshold.astype(jnp.float32))
         return lambda z: gaussian.score(z, self.sides) >= narrow
 
 

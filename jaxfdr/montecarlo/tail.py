@@ -86,7 +86,7 @@ def _add_nulls(nulls: Array, tail: Tail, draws: Draws, stored: StoredTests, layo
     def add_tile(descent: _Descent) -> _Descent:
         here = draws.at(descent.drawn, draws.rows)
         uniform = here.signed_uniform()
-        left = nulls - here.positions
+        left = nulls[None] - here.positions
         gaps = _exponential(jnp.abs(uniform)) / jnp.maximum(left, 1).astype(jnp.float32)
         total, totals = here.scan(accumulate, descent.total, gaps)
         pvalues = computed_once(-jnp.expm1(-totals) * jnp.float32(tail.ceiling))

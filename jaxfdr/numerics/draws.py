@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.numerics.elementary import polynomial_fit
+from jaxfdr.numerics.elementary import aligned, polynomial_fit
 from jaxfdr.numerics.runtime import computed_once, computed_together
 
 #: Tests i and i + 8 of each 16 share the bits behind a pair of normals, so tiles come in 16s.
@@ -121,10 +121,10 @@ class Draws(eqx.Module):
         radius = computed_once(jnp.sqrt(-2 * jnp.log(uniform)))
         # The angle is a fraction of a turn in an int32, so a quarter turn wraps around by itself.
         quarter_turns = np.array([1 << 15, (1 << 15) + (1 << 30)], np.uint32)[:, None, None]
-        angle = jnp.abs(_to_float32((low << 16) + quarter_turns)) * 2.0**-30 - 1
+        angle = jnp.abs(_to_float32((low << 16)[None] + quarter_turns)) * 2.0**-30 - 1
         # With few lanes, work that is fused with the shuffle into rows would not fill a vector.
         apart = computed_once if self.lanes < ROW_MULTIPLE else jnp.asarray
-        both = apart(radius * (angle * _sine_ratio(angle * angle))).reshape(2, -1, half * self.lanes)
+        both = apart(radius[None] * (angle * _sine_ratio(angle * angle))).reshape(2, -1, half * self.lanes)
         return apart(both.swapaxes(0, 1)).reshape(self.rows, self.lanes)
 
     def student_t(self, df: Any) -> Array:
@@ -135,5 +135,7 @@ class Draws(eqx.Module):
         return first * jnp.sqrt(jnp.expm1(stretch) / stretch)
 
     def _bits(self, channel: int, positions: Array) -> tuple[Array, Array]:
-        words = threefry((self.key[0], self.key[1] + channel), self.replicates, positions.astype(jnp.uint32))
+        words = threefry(
+            (self.key[0], self.key[1] + channel), *aligned(self.replicates, positions.astype(jnp.uint32))
+        )
         return computed_together(*words)

@@ -13,6 +13,12 @@ from jax import Array, lax
 from numpy.polynomial import Chebyshev, Polynomial
 
 
+def aligned(*arrays: Any) -> list[Any]:
+    """The arrays with leading axes added, so that all have one rank and their last axes line up."""
+    rank = max(map(jnp.ndim, arrays))
+    return [each[(None,) * (rank - jnp.ndim(each))] if jnp.ndim(each) else each for each in arrays]
+
+
 def polynomial_fit(
     function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degree: int
 ) -> Callable[[Array], Array]:

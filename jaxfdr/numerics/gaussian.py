@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 from scipy import special
 
-from jaxfdr.numerics.elementary import log, polynomial_fit, power_of_two
+from jaxfdr.numerics.elementary import aligned, log, polynomial_fit, power_of_two
 
 #: Levels and simulated p-values are held at or above this, just over float64's smallest normal number.
 SMALLEST_LEVEL = 1e-307
@@ -59,6 +59,7 @@ class TestTerms(NamedTuple):
 
 def test_terms(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> TestTerms:
     """For y ~ N(mean, 1), which is moved toward 0 by `shrink` when its score reaches `threshold`."""
+    mean, threshold = aligned(mean, threshold)
     # Both the power and its complement come from a small tail, so mean² × miss never cancels.
     near = threshold - score(mean, sides)
     small = upper_tail(jnp.where(near > 0, near, -near))
@@ -75,6 +76,7 @@ def test_terms(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> TestTe
 
 def testimator(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> tuple[Array, Array]:
     """The power and squared-error risk of that estimator, which is 0 when the test does not reject."""
+    mean, threshold = aligned(mean, threshold)
     terms = test_terms(mean, threshold, sides, shrink)
     return terms.power, mean * mean * terms.miss + terms.kept
 

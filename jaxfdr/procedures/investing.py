@@ -13,7 +13,7 @@ from jax.scipy.special import logit
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import Spec, checked, real
-from jaxfdr.numerics.elementary import exp2, log2_one_plus
+from jaxfdr.numerics.elementary import aligned, exp2, log2_one_plus
 from jaxfdr.numerics.gaussian import SMALLEST_LEVEL
 from jaxfdr.procedures.base import RATES, Form, Stream
 
@@ -71,7 +71,7 @@ class FreeForm(SpendingRule):
         knots = jnp.log(jnp.array(self.wealths, float))
         logits = logit(jnp.array(self.shares, float))
         width = 0.6 * (knots[-1] - knots[0]) / (len(knots) - 1)
-        where = jnp.log(jnp.maximum(wealth, SMALLEST_LEVEL))[..., None]
+        where, knots = aligned(jnp.log(jnp.maximum(wealth, SMALLEST_LEVEL))[..., None], knots)
         return wealth * jax.nn.sigmoid(jax.nn.softmax(-(((where - knots) / width) ** 2) / 2) @ logits)
 
 

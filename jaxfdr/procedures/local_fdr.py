@@ -141,7 +141,7 @@ def _log_density_ratio(z: Array) -> Array:
         return weights * ((shares / jnp.maximum(kernel @ weights, 1e-30)) @ kernel)
 
     weights = lax.fori_loop(0, _EM_STEPS, improve, jnp.full(len(_ATOMS), 1 / len(_ATOMS)))
-    return logsumexp(jnp.log(weights) + (_BINS[:, None] * _ATOMS - _ATOMS**2 / 2), axis=1)
+    return logsumexp(jnp.log(weights)[None] + (_BINS[:, None] * _ATOMS - _ATOMS**2 / 2), axis=1)
 
 
 def _empirical_null(z: Array, n: Array) -> tuple[_Null, dict[str, Array]]:
@@ -231,7 +231,7 @@ def _truncated_normal_fit(moments: Array, sd: Array) -> tuple[Array, Array]:
         masses = weights * jnp.exp(natural @ powers)
         masses = masses / masses.sum()
         centred = powers - (powers @ masses)[:, None]
-        (a, b), (_, d) = (centred * masses) @ centred.T
+        (a, b), (_, d) = (centred * masses[None]) @ centred.T
         return natural + jnp.array([[d, -b], [-b, a]]) @ (moments - powers @ masses) / (a * d - b * b)
 
     slope, curvature = lax.fori_loop(0, _NEWTON_STEPS, improve, jnp.array([0, -0.25 / sd**2]))

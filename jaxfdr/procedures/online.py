@@ -132,7 +132,7 @@ class _Spreading(Stream):
         charged = (pvalue > design.above) & (pvalue <= design.up_to)
         reward = jnp.where(rejected, state.next_reward, 0)
         return _Rewards(
-            state.totals - jnp.where(charged, losses, 0) * state.totals + reward,
+            state.totals - jnp.where(charged, losses, 0) * state.totals + reward[None],
             jnp.where(rejected, self.q, state.next_reward),
             state.wealth + reward - jnp.where(charged, level / design.width, 0),
         )

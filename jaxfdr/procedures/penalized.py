@@ -64,10 +64,10 @@ class PenalizedRule(CutoffRule):
             best_gain = jnp.maximum(gain, walk.best_gain)
             # Each score given up takes at least cutoff² of energy. That bounds the gain of a smaller
             # size, and the bound rises as the size falls: where it fails to win, so do all between.
-            smaller = jnp.maximum(walk.size - strides, 0)
-            given_up = (kept - smaller) * signed_square(_at(cutoffs, walk.size))
-            bound = energy - given_up - _at(penalties, smaller)
-            beaten = jnp.where(bound <= best_gain, smaller, walk.size).min(0)
+            smaller = jnp.maximum(walk.size[None] - strides, 0)
+            given_up = (kept[None] - smaller) * signed_square(_at(cutoffs, walk.size))[None]
+            bound = energy[None] - given_up - _at(penalties, smaller)
+            beaten = jnp.where(bound <= best_gain[None], smaller, walk.size).min(0)
             best = jnp.where(gain > walk.best_gain, here, walk.best)
             return _Walk(jnp.clip(beaten - 1, 0, kept), best, best_gain)
 

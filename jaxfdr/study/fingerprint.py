@@ -20,7 +20,7 @@ from jax import Array
 from jaxfdr.core.spec import Spec
 from jaxfdr.numerics.draws import ROW_MULTIPLE, Draws
 from jaxfdr.procedures.array_scores import ArrayScores
-from jaxfdr.procedures.base import Form, Tests
+from jaxfdr.procedures.base import Stream, Tests
 
 _ONLY_FOR_DATA = {"adjusted", "report", "without"}  # no study calls these
 _LANES = 8
@@ -82,7 +82,7 @@ def _stand_ins(spec: Any, parameters: list[str], n: int, unknown: Array) -> list
 
     makers: dict[str, Any] = {
         "draws": draws,
-        "state": lambda: spec.init() if spec.form in Form.SEQUENTIAL else spec.init(draws()),
+        "state": lambda: spec.init() if isinstance(spec, Stream) else spec.init(draws()),
         "noise": lambda: full(ROW_MULTIPLE if "draws" in parameters else n, _LANES),
         "tests": lambda: Tests(full(n), full(n)),
         "scores": lambda: ArrayScores(full(n), spec.sides, of_pvalues=False),
