@@ -160,14 +160,14 @@ class Halving(jf.SingleStepRule):
 
 def test_other_estimates_are_not_taken_for_soft_thresholding(x64):
     for procedure, versus in ((Halving(), None), (jf.RIC(), Halving()), (UNIVERSAL, Halving())):
-        problem = Problem.checked(procedure, 5, "means", None, "inflation", versus, None, "auto")
+        problem = Problem(procedure, 5, "means", None, "inflation", versus, None, "auto")
         assert upper_bound(problem) is None
     with pytest.raises(jf.InputError, match="estimates of Halving"):
         jf.feasible_set(UNIVERSAL, 5, versus=Halving())
 
 
 def test_an_interrupted_ascent_resumes_at_its_last_step(x64, monkeypatch):
-    problem = Problem.checked(jf.HardThreshold(2), 3, "means", None, "risk", None, None, "auto")
+    problem = Problem(jf.HardThreshold(2), 3, "means", None, "risk", None, None, "auto")
     starts = [Candidate.of_means(np.array([1.0, 3.0, 0.0]))]
     # The state holds moments, a count and a random key.
     optimizer = optax.chain(optax.add_noise(0.1, 0.5, key=0), optax.adam(0.01))
@@ -220,7 +220,7 @@ def test_flipping_alternate_signs_of_the_noise_changes_no_worst_case():
 def test_starts_follow_the_signs_of_any_noise(x64):
     signs = np.array([1, -1, -1, 1, -1, 1, 1, 1])
     for noise in (jf.Factor(0.6 * signs), jf.Covariance(0.3 * np.outer(signs, signs) + 0.7 * np.eye(8))):
-        problem = Problem.checked(jf.BH(), 8, "means", None, "risk", None, noise, "auto")
+        problem = Problem(jf.BH(), 8, "means", None, "risk", None, noise, "auto")
         np.testing.assert_array_equal(problem.noise_signs, signs)
 
 

@@ -41,7 +41,7 @@ def _borders(nodes: np.ndarray, splits: int = 1) -> np.ndarray:
 
 @jax.jit
 def _follow(
-    problem: BellmanProblem, rules: list[AlphaInvesting], borders: list[Array], policy: Array
+    bellman: BellmanProblem, rules: list[AlphaInvesting], borders: list[Array], policy: Array
 ) -> Array:
     """(X, Y) under a policy, by carrying the law of the wealths forward.
 
@@ -63,8 +63,8 @@ def _follow(
         levels = [rule.level(wealth) for rule, wealth in zip(rules, wealths, strict=True)]
         for axis, size in enumerate(shape, 2 - len(shape)):
             means = means.repeat(size // means.shape[axis], axis)
-        cutoffs = [gaussian.finite_cutoff(level, problem.rule.sides) for level in levels]
-        test = problem.terms(means.ravel().astype(float), cutoffs)
+        cutoffs = [gaussian.finite_cutoff(level, bellman.rule.sides) for level in levels]
+        test = bellman.terms(means.ravel().astype(float), cutoffs)
         # A p-value stands for each outcome: all reject, the higher level alone, or none.
         pvalues = [jnp.zeros(bins), jnp.full(bins, 2.0)]
         powers = [test.power]
@@ -114,8 +114,8 @@ class AdaptiveMeans(EvidenceModel):
             adversary.require_bounded("The feasible set in that direction", *directions)
             size = checks.choice("grid", self.grid, adversary.sizes)
             self._means = np.stack([adversary.policy(each, size) for each in directions])
-            problem = adversary.problem(size)
-        grids = [side for side in (problem.rival, problem.rule) if isinstance(side, WealthGrid)]
+            bellman = adversary.bellman(size)
+        grids = [side for side in (bellman.rival, bellman.rule) if isinstance(side, WealthGrid)]
         self._wealths = [np.asarray(grid.wealth) for grid in grids]
         self._borders = [_borders(nodes) for nodes in self._wealths]
 
@@ -130,11 +130,11 @@ class AdaptiveMeans(EvidenceModel):
 
         def evaluate(splits: int) -> np.ndarray:
             borders = [_borders(nodes, splits) for nodes in self._wealths]
-            points = [np.asarray(_follow(problem, rules, borders, policy)) for policy in self._means]
+            points = [np.asarray(_follow(bellman, rules, borders, policy)) for policy in self._means]
             return points[0] + self.share * (points[-1] - points[0])
 
         with jax.enable_x64(True):
-            problem = self._adversary().problem(self.grid)
+            bellman = self._adversary().bellman(self.grid)
             return refine(evaluate, splits if len(splits) > 2 else (1, 2, 3), lambda at: tolerance * (1 + at))
 
     @property

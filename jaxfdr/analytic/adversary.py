@@ -84,11 +84,8 @@ class Adversary:
                 raise InputError(f"There is no exact form for the estimates of {type(each).__name__}.")
         self._rules = with_array_leaves([procedure, versus] if self.two_rules else [procedure])
         self.ranges = [wealth_range(rule, self.n) for rule in self._rules]
-        if (
-            self.signed
-            and measure == "risk"
-            and any(_certain_rejections(rule, self.n) == (True, False) for rule in self._rules)
-        ):
+        partly_certain = (_certain_rejections(rule, self.n) == (True, False) for rule in self._rules)
+        if self.signed and measure == "risk" and any(partly_certain):
             raise InputError(
                 "There is no exact form for negative means where only some tests have level 1; "
                 'give signs="positive".'
@@ -97,7 +94,7 @@ class Adversary:
         steps = max(self.n, _LEAST_STEPS)
         self.sizes = [size for size in sizes if size ** len(self._rules) * steps <= _MOST_STATE_STEPS]
         self._memo = current_memo()
-        self._problems: dict[int, BellmanProblem] = {}
+        self._bellmans: dict[int, BellmanProblem] = {}
 
     @functools.cached_property
     def _refined_sizes(self) -> Sequence[int]:
@@ -127,14 +124,13 @@ class Adversary:
                 'its square. Give signs="positive" for means of at least 0, or use a two-sided rule.'
             )
 
-    def problem(self, size: int) -> BellmanProblem:
-        """The problem on `size` wealths."""
-        if size not in self._problems:
+    def bellman(self, size: int) -> BellmanProblem:
+        """The Bellman problem on `size` wealths."""
+        if size not in self._bellmans:
             rule = make_grid(self._rules[0], self.ranges[0], size)
-            self._problems[size] = BellmanProblem(
-                rule, self._rival(size), self.measure == "rejections", self.signed
-            )
-        return self._problems[size]
+            counts_rejections = self.measure == "rejections"
+            self._bellmans[size] = BellmanProblem(rule, self._rival(size), counts_rejections, self.signed)
+        return self._bellmans[size]
 
     def _rival(self, size: int) -> WealthGrid | FixedTest | None:
         if self.two_rules:
@@ -142,11 +138,11 @@ class Adversary:
         return None if self.versus is None else fixed_test(with_array_leaves(self.versus), np.float64(self.n))
 
     def _solve(self, direction: Any, size: int, kept_steps: int) -> Solution:
-        problem = self.problem(size)
+        bellman = self.bellman(size)
         # The heights are refined along with the wealths: 16 more to each span of 12 with each doubling.
-        spans = math.ceil((problem.highest_cutoff(np) + 5) / 12)
+        spans = math.ceil((bellman.highest_cutoff(np) + 5) / 12)
         heights = 16 * spans * (size.bit_length() - 2)
-        return solve(problem, np.asarray(direction, float), np.int64(self.n), heights, kept_steps)
+        return solve(bellman, np.asarray(direction, float), np.int64(self.n), heights, kept_steps)
 
     def point(self, direction: Any, size: int) -> np.ndarray:
         """The (X, Y) that goes furthest in `direction`."""

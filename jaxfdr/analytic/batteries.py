@@ -49,11 +49,6 @@ def log_complement(chance: Array) -> Array:
     return jnp.log1p(-jnp.clip(chance, 0, 1 - 2.0**-53))
 
 
-def single_step_loss(groups: GroupLaw, rule: CutoffRule) -> Array:
-    """The risk alone."""
-    return groups.counts @ rates_at(groups, rule, jnp.ones(1)).loss[0]
-
-
 def single_step(groups: GroupLaw, rule: CutoffRule) -> Totals:
     """Every outcome, for any number of groups."""
     rates = Rates(*(field[0] for field in rates_at(groups, rule, jnp.ones(1))))

@@ -133,14 +133,14 @@ def _pick(table: Array, index: Array) -> Array:
     return table.ravel().at[flat.astype(jnp.uint32)].get(mode="promise_in_bounds")
 
 
-def policy_totals(problem: BellmanProblem, policy: Array) -> Array:
-    """(X, Y) under a given mean for each test and state. It is differentiable in the problem."""
+def policy_totals(bellman: BellmanProblem, policy: Array) -> Array:
+    """(X, Y) under a given mean for each test and state. It is differentiable in the grids."""
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step_back(totals: Array, means: Array) -> tuple[Array, None]:
-        return problem.branches(totals).after(problem.terms(means.astype(float))), None
+        return bellman.branches(totals).after(bellman.terms(means.astype(float))), None
 
-    return problem.start(lax.scan(step_back, problem.no_totals(), policy, reverse=True)[0])
+    return bellman.start(lax.scan(step_back, bellman.no_totals(), policy, reverse=True)[0])
 
 
 class _Offer(NamedTuple):
@@ -150,11 +150,11 @@ class _Offer(NamedTuple):
     power: Array
 
 
-def _offers(problem: BellmanProblem, direction: Array, means: Array) -> list[_Offer]:
+def _offers(bellman: BellmanProblem, direction: Array, means: Array) -> list[_Offer]:
     """One offer for each side that has a wealth, the rule's first. Kept apart, each spans one axis."""
     a, b = direction
-    test = problem.terms(means[:, None, None])
-    if isinstance(problem.rival, WealthGrid):
+    test = bellman.terms(means[:, None, None])
+    if isinstance(bellman.rival, WealthGrid):
         return [_Offer(b * test.y, test.power), _Offer(a * test.x, test.rival_power)]
     return [_Offer(a * test.x + b * test.y, test.power)]
 
@@ -187,20 +187,20 @@ class Solution(NamedTuple):
     policy: Array
 
 
-def _solve(problem: BellmanProblem, direction: Array, n: Array, heights: int, kept_steps: int) -> Solution:
+def _solve(bellman: BellmanProblem, direction: Array, n: Array, heights: int, kept_steps: int) -> Solution:
     """Tries `heights` means above 1 and a third as many below. Keeps the policy of `kept_steps` tests."""
     a, b = direction
     # The oracle's kink at 1 parts the means into two tables. Small ones and FAR are taken as they
     # stand. Among the rest, a parabola places the peak between the entries.
     small = jnp.concatenate([jnp.linspace(0, _BELOW_ONE, _GROUP * (heights // 24) - 2), jnp.array([1, FAR])])
-    large = [jnp.linspace(1, problem.highest_cutoff() + _PAST_CUTOFF, heights)]
-    if problem.signed:
+    large = [jnp.linspace(1, bellman.highest_cutoff() + _PAST_CUTOFF, heights)]
+    if bellman.signed:
         small = jnp.concatenate([0 - small, small])
         large.append(jnp.linspace(-1, _LOWEST_CUTOFF - _PAST_CUTOFF, heights))
-    small_offers, *large_offers = (_offers(problem, direction, means) for means in (small, *large))
+    small_offers, *large_offers = (_offers(bellman, direction, means) for means in (small, *large))
 
     def step_back(done: Array, later: Solution) -> Solution:
-        branches = problem.branches(later.totals)
+        branches = bellman.branches(later.totals)
         stakes = [each for each in (branches.stake, branches.rival_stake) if each is not None]
         worths = [computed_once(a * stake[0] + b * stake[1]) for stake in stakes]
         gain, index = _best(_gains(small_offers, worths))
@@ -211,26 +211,26 @@ def _solve(problem: BellmanProblem, direction: Array, n: Array, heights: int, ke
             gain = jnp.maximum(gain, peak)
         mean = computed_once(mean)
         policy = later.policy.at[n - 1 - done].set(mean.astype(jnp.float32)) if kept_steps else later.policy
-        return Solution(branches.after(problem.terms(mean)), policy)
+        return Solution(branches.after(bellman.terms(mean)), policy)
 
-    last = Solution(problem.no_totals(), jnp.zeros((kept_steps, *problem.shape), jnp.float32))
+    last = Solution(bellman.no_totals(), jnp.zeros((kept_steps, *bellman.shape), jnp.float32))
     first = lax.fori_loop(0, n, step_back, last)
-    return Solution(problem.start(first.totals), first.policy)
+    return Solution(bellman.start(first.totals), first.policy)
 
 
 solve = tuned_jit(_solve, static=(3, 4))
 
 
 @jax.jit
-def two_point_totals(problem: BellmanProblem, height: Array, chances: Array, n: Array) -> Array:
+def two_point_totals(bellman: BellmanProblem, height: Array, chances: Array, n: Array) -> Array:
     """(X, Y) when each mean is `height` with each of these chances, and otherwise 0."""
-    null, spike = (problem.terms(jnp.full(problem.shape, mean)) for mean in (0.0, height))
+    null, spike = (bellman.terms(jnp.full(bellman.shape, mean)) for mean in (0.0, height))
 
     def totals_for(chance: Array) -> Array:
         test = jax.tree.map(lambda low, high: (1 - chance) * low + chance * high, null, spike)
         totals = lax.fori_loop(
-            0, n, lambda _, later: problem.branches(later).after(test), problem.no_totals()
+            0, n, lambda _, later: bellman.branches(later).after(test), bellman.no_totals()
         )
-        return problem.start(totals)
+        return bellman.start(totals)
 
     return lax.map(totals_for, chances)

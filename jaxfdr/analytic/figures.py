@@ -54,9 +54,8 @@ def _metric_values(
         # An undefined power must not spoil the gradients of the other metrics.
         divisor = metric.divisor(expected)
         slope = metric.scale / jnp.where(divisor != 0, divisor, 1)
-        return jnp.where(
-            divisor != 0, slope * jnp.array([metric.above + expected[metric.numerator], 1]), jnp.nan
-        )
+        both = slope * jnp.array([metric.above + expected[metric.numerator], 1])
+        return jnp.where(divisor != 0, both, jnp.nan)
 
     return jnp.stack([value_and_slope(metric) for metric in metrics], axis=1)
 
@@ -91,9 +90,8 @@ def refined_metrics(
         values, slopes = np.asarray(on_grid(0, model, procedure))
         cancelled = recipe(procedure, 0).loss_rounding(procedure, model) * slopes
         is_loss = [metric.numerator == "loss" for metric in metrics]
-        refined = Refined(
-            values, 1e-9 * np.abs(values) + 1e-16 + np.where(is_loss, cancelled, 0), size=0, met=True
-        )
+        errors = 1e-9 * np.abs(values) + 1e-16 + np.where(is_loss, cancelled, 0)
+        refined = Refined(values, errors, size=0, met=True)
     shares = np.where([metric.numerator == "false_share" for metric in metrics], np.abs(refined.values), 0)
     refined = refined._replace(errors=refined.errors + kind.share_error * shares)
     return refined, lambda *pair: on_grid(refined.size, *pair)[0]

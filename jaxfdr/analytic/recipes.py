@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxfdr.analytic import wealth_grid
-from jaxfdr.analytic.batteries import RECIPROCAL_ERROR, Totals, single_step, single_step_loss
+from jaxfdr.analytic.batteries import RECIPROCAL_ERROR, Totals, rates_at, single_step
 from jaxfdr.analytic.chains import Sizes, chain_sizes, step_rule, within_reach
 from jaxfdr.analytic.refine import ROUNDING
 from jaxfdr.analytic.stream_means import stream_risk
@@ -87,7 +88,8 @@ class ClosedForm(Recipe):
         return single_step(model.group_law(), procedure)
 
     def loss(self, procedure: Any, model: Any) -> Array:
-        return single_step_loss(model.group_law(), procedure)
+        groups = model.group_law()
+        return groups.counts @ rates_at(groups, procedure, jnp.ones(1)).loss[0]
 
 
 class Chain(Recipe):
@@ -143,9 +145,8 @@ class Recursion(Recipe):
             raise InputError("There is no exact form for negative means as a level tends to 1; use simulate.")
 
         def on_grid(rule: Any, size: int) -> Recipe:
-            return cls(
-                wealth_grid.make_grid(wealth_grid.after_rejections(rule, certain), ends, size), n, certain
-            )
+            grid = wealth_grid.make_grid(wealth_grid.after_rejections(rule, certain), ends, size)
+            return cls(grid, n, certain)
 
         sizes = [size for size in wealth_grid.GRID_SIZES if size * n <= _MOST_NODE_STEPS]
         return on_grid, wealth_grid.grid_sizes(later, ends, sizes)

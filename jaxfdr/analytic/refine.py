@@ -1,4 +1,4 @@
-"""Refines a computation until it settles, and says how far it may still be off."""
+"""Refines a computation until it converges, and says how far it may still be off."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

@@ -165,9 +165,8 @@ def _ruler(procedure: AlphaInvesting, ends: Array) -> tuple[Array, Array]:
     top = ends[1] + jnp.where(capped, 0, jnp.minimum(margin, _TOP_MARGIN))
     fine = jnp.linspace(jnp.maximum(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
     wealth = jnp.exp(fine)
-    steps = jnp.abs(jnp.diff(_cutoffs(procedure, wealth).clip(min=-9))) + jnp.diff(
-        jnp.log(wealth + procedure.omega)
-    )
+    cutoffs = _cutoffs(procedure, wealth).clip(min=-9)
+    steps = jnp.abs(jnp.diff(cutoffs)) + jnp.diff(jnp.log(wealth + procedure.omega))
     # The even share keeps the nodes apart where neither changes.
     return fine, jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
 

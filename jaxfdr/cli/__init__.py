@@ -7,13 +7,13 @@ import sys
 import typer
 
 from jaxfdr.cli.check import check
-from jaxfdr.cli.commands import _command, app
+from jaxfdr.cli.commands import app, command
 from jaxfdr.core.errors import InputError
 
 # Typer exports only this subclass of the error that a wrong option raises.
 _UsageError = typer.BadParameter.__mro__[1]
 
-_command(check)
+command(check)
 
 
 def main() -> None:

@@ -45,7 +45,7 @@ Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to p
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
 
 
-def _command(function: Callable[..., None]) -> Callable[..., None]:
+def command(function: Callable[..., None]) -> Callable[..., None]:
     """Registers a command that loads the library first, so that its `--help` never waits for JAX."""
 
     @functools.wraps(function)
@@ -96,7 +96,7 @@ def _options(
     pass
 
 
-@_command
+@command
 def simulate(
     model: ModelText,
     procedures: ProcedureTexts,
@@ -120,7 +120,7 @@ def simulate(
     emit(result, form, plot, result.differences() if differences else None)
 
 
-@_command
+@command
 def exact(
     model: ModelText,
     procedures: ProcedureTexts,
@@ -134,7 +134,7 @@ def exact(
     emit(_call(jf.exact, locals()), form, plot)
 
 
-@_command
+@command
 def worst_case(
     procedure: ProcedureText,
     n: Size,
@@ -154,7 +154,7 @@ def worst_case(
     emit(_call(jf.worst_case, locals()), form, plot)
 
 
-@_command
+@command
 def tune(
     procedure: ProcedureText,
     n: Size,
@@ -175,7 +175,7 @@ def tune(
     emit(_call(jf.tune, locals(), parameters=parameter), form, plot)
 
 
-@_command
+@command
 def feasible_set(
     procedure: ProcedureText,
     n: Size,
@@ -193,7 +193,7 @@ def feasible_set(
     emit(_call(jf.support if direction else jf.feasible_set, locals()), form, plot)
 
 
-@_command
+@command
 def least_favorable(
     within: Within = None,
     share: Annotated[float | None, Option(help="The share of non-zero means, in place of a set.")] = None,
@@ -205,7 +205,7 @@ def least_favorable(
     emit(_call(jf.least_favorable, locals()), form, plot)
 
 
-@_command
+@command
 def curves(
     model: ModelText,
     procedures: ProcedureTexts,
@@ -219,7 +219,7 @@ def curves(
     emit(_call(jf.curves, locals()), form, plot)
 
 
-@_command
+@command
 def apply(
     file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV or the like, in UTF-8; - for stdin.")],
     procedure: ProcedureText,
@@ -233,7 +233,7 @@ def apply(
     emit_decisions(_call(jf.apply, locals(), **tests), form)
 
 
-@_command
+@command
 def run(
     study: Annotated[Path, Argument(metavar="STUDY.toml")],
     out: Annotated[

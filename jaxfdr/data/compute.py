@@ -35,7 +35,7 @@ def make_tests(values: Any, is_z: bool, sides: int) -> Tests:
 
 
 def _agreeing(adjusted: Any, rejected: Any, rate: Any) -> Any:
-    """Adjusted values at most 1, with a rounding error at a tie settled the way of the decision."""
+    """Adjusted values at most 1, with a rounding error at a tie resolved the way of the decision."""
     xp = adjusted.__array_namespace__()
     rate = xp.asarray(rate, dtype=adjusted.dtype)
     form = xp.finfo(adjusted.dtype)

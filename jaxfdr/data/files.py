@@ -21,14 +21,6 @@ _DEEPEST_HEADER = 50
 _PART_OF_A_NUMBER = re.compile(r"[.,]\d|^\W*\d")
 
 
-class TextTable(NamedTuple):
-    """A header, the rows below it, and the line on which each row ends."""
-
-    names: list[str]
-    rows: list[list[str]]
-    lines: list[int]
-
-
 class _Record(NamedTuple):
     line: int
     cells: list[str]
@@ -41,8 +33,13 @@ class _Layout(NamedTuple):
     header: int | None
 
 
-def read_table(path: Path, column: Any, z: bool) -> TextTable:
-    """The table in a file, or on stdin for "-". `column` and `z` help to recognise its header."""
+def read_table(path: Path, column: Any, z: bool) -> tuple[Any, list[int]]:
+    """A frame of the table in a file, or on stdin for "-", and the line on which each row ends.
+
+    `column` and `z` help to recognise the header.
+    """
+    import pandas as pd
+
     lines = _read_lines(path)
     separator, header = _find_layout(lines, column, z)
     try:
@@ -53,7 +50,9 @@ def read_table(path: Path, column: Any, z: bool) -> TextTable:
     records = _data_records(records, names)
     if not records:
         raise InputError(f"{path} has no rows of data.")
-    return _rectangle(records, names)
+    names = names[: _squared_off(records, names)]
+    frame = pd.DataFrame([each.cells for each in records], columns=names, dtype=object)
+    return frame, [each.line for each in records]
 
 
 def _read_lines(path: Path) -> list[str]:
@@ -96,8 +95,8 @@ def _data_records(records: list[_Record], names: list[str]) -> list[_Record]:
     return records
 
 
-def _rectangle(records: list[_Record], names: list[str]) -> TextTable:
-    """Drops empty columns on the right, and refuses a ragged row."""
+def _squared_off(records: list[_Record], names: list[str]) -> int:
+    """Drops empty columns on the right, refuses a ragged row, and returns the width that is left."""
     width = len(names)
     while width > 1 and not names[width - 1] and all(_is_blank(cells[width - 1 :]) for _, cells in records):
         width -= 1
@@ -110,7 +109,7 @@ def _rectangle(records: list[_Record], names: list[str]) -> TextTable:
                 f"Line {line} has {len(cells)} cells, but the header has {width}: {brief(cells)}."
             )
         del cells[width:]
-    return TextTable(names[:width], [cells for _, cells in records], [line for line, _ in records])
+    return width
 
 
 def _find_layout(lines: list[str], column: Any, z: bool) -> _Layout:

@@ -53,10 +53,9 @@ class LiveStream:
         require_levels(self.procedure, np.array([self.level]), self.tests + 1)
         rounding = rounding_of(np.asarray(pvalue).dtype)
         value = restore_ties(self.procedure, value, rounding)
+        pvalue_and_least = np.array([value, value * (1 - rounding)])
         with sequential_float64():
-            rejected = self._keep(
-                *_advance(self._leaves, self._state, np.array([value, value * (1 - rounding)]))
-            )
+            rejected = self._keep(*_advance(self._leaves, self._state, pvalue_and_least))
         self.tests += 1
         self.rejections += rejected
         return rejected
@@ -64,13 +63,8 @@ class LiveStream:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the stream as JSON. A failed write leaves an earlier file whole."""
         state = [leaf.tolist() for leaf in jax.tree.leaves(self._state)]
-        counts = {"tests": self.tests, "rejections": self.rejections}
-        record = {
-            "format_version": FORMAT_VERSION,
-            "procedure": repr(self.procedure),
-            **counts,
-            "state": state,
-        }
+        header = {"format_version": FORMAT_VERSION, "procedure": repr(self.procedure)}
+        record = header | {"tests": self.tests, "rejections": self.rejections, "state": state}
         replace_file(Path(path), json.dumps(record, indent=1).encode())
 
     @staticmethod

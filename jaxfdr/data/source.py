@@ -28,7 +28,8 @@ class Source:
 def read_source(data: Any, is_z: bool, column: Any) -> Source:
     """A table's column holds z-scores if `is_z` or its name says so."""
     if isinstance(data, str | os.PathLike):
-        return _from_file(Path(data), is_z, column)
+        frame, lines = read_table(Path(data), column, is_z)
+        return _from_frame(frame, is_z, column, lines)
     pandas = sys.modules.get("pandas")  # only a caller who has loaded it can have a table
     if pandas and isinstance(data, pandas.Series):
         data = data.to_frame("z" if is_z else "p") if data.name is None else data.to_frame()
@@ -38,15 +39,6 @@ def read_source(data: Any, is_z: bool, column: Any) -> Source:
         raise InputError("The column option needs a table or a file.")
     values, rounding = _checked_numbers(data, is_z)
     return Source(values, rounding, is_z, {"z" if is_z else "p": values})
-
-
-def _from_file(path: Path, is_z: bool, column: Any) -> Source:
-    table = read_table(path, column, is_z)
-
-    import pandas as pd
-
-    frame = pd.DataFrame(table.rows, columns=table.names, dtype=object)
-    return _from_frame(frame, is_z, column, table.lines)
 
 
 def _from_frame(frame: Any, is_z: bool, column: Any, lines: Lines = None) -> Source:

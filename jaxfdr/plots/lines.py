@@ -1,4 +1,4 @@
-"""Tidy figures against a variable."""
+"""Tidy figures: by procedure, or against a variable."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfdr.core.results import draw
+from jaxfdr.core.results import Result, draw
 from jaxfdr.evaluation.curves import Curves
 from jaxfdr.plots.style import TITLE_CHARACTERS_PER_INCH, Figure, legend_below, new_figure, plain, series
 
@@ -20,7 +20,29 @@ _SELF_EXPLAINING = ("procedure", "model", "label", "model_label")
 
 
 @draw.register
-def _(curves: Curves) -> Figure:
+def plot_metrics(result: Result) -> Figure:
+    """A panel for each metric, with a point and an interval for each procedure."""
+    rows = result.rows
+    metrics = list(dict.fromkeys(row.metric for row in rows))
+    procedures = list(dict.fromkeys(row.procedure for row in rows))
+    panel_rows = math.ceil(len(metrics) / 3)
+    size = (10, 0.5 + panel_rows * (0.9 + 0.35 * len(procedures)))
+    figure, axes = new_figure(rows[0].model, panel_rows, 3, size, sharey=True)
+    for row in rows:
+        panel = axes[metrics.index(row.metric)]
+        place = procedures.index(row.procedure)
+        reach = [[row.estimate - row.low], [row.high - row.estimate]]
+        panel.errorbar(row.estimate, place, xerr=reach, capsize=3, markersize=4, **series(place))
+        panel.set_xlabel(row.metric)
+    for panel in axes[len(metrics) :]:
+        panel.remove()
+    axes[0].set_yticks(range(len(procedures)), [plain(label, width=32) for label in procedures])
+    axes[0].set_ylim(len(procedures) - 0.5, -0.5)
+    return figure
+
+
+@draw.register
+def plot_curves(curves: Curves) -> Figure:
     return plot_lines(curves.to_frame(), "time", title=curves.rows[0].model)
 
 
@@ -66,12 +88,10 @@ def _sized_figure(title: str, panels: int, labels: list[str]) -> tuple[Figure, l
     rows = math.ceil(panels / columns)
     width = max(6.4, 3.4 * columns)
     entry_characters = _LEGEND_HANDLE_CHARACTERS + max(map(len, labels))
-    legend_columns = int(
-        np.clip(width * _LEGEND_CHARACTERS_PER_INCH / entry_characters, 1, _MOST_LEGEND_COLUMNS)
-    )
-    text_lines = len(title) // int(TITLE_CHARACTERS_PER_INCH * width) + math.ceil(
-        len(labels) / legend_columns
-    )
+    fitting = width * _LEGEND_CHARACTERS_PER_INCH / entry_characters
+    legend_columns = int(np.clip(fitting, 1, _MOST_LEGEND_COLUMNS))
+    title_lines = len(title) // int(TITLE_CHARACTERS_PER_INCH * width)
+    text_lines = title_lines + math.ceil(len(labels) / legend_columns)
     panel_height = 3.2 if columns == 1 else 2.6
     height = 0.8 + panel_height * rows + _LINE_INCHES * text_lines
     figure, axes = new_figure(title, rows, columns, (width, height))

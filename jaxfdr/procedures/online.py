@@ -90,6 +90,17 @@ class _Rewards(NamedTuple):
     wealth: Array
 
 
+class _Design(NamedTuple):
+    """A test is charged for, and moves the clock, if above < p <= up_to: a range of that `width`."""
+
+    shares: Callable[[Any], Any]
+    first_share: float
+    above: Any
+    up_to: Any
+    width: Any
+    highest: Any
+
+
 class _Spreading(Stream):
     """Starts with the reward `w0`. The first rejection earns q - w0, and each later one q."""
 
@@ -104,7 +115,7 @@ class _Spreading(Stream):
             raise InputError(f"{type(self).__name__}'s w0 ({self.w0}) cannot exceed q ({self.q}).")
 
     @abstractmethod
-    def _design(self) -> "_Design": ...
+    def _design(self) -> _Design: ...
 
     def _form(self) -> Array:
         return jnp.array(np.stack(exponential_form(self._design().shares, self._memory)), float)
@@ -120,10 +131,8 @@ class _Spreading(Stream):
 
     def level(self, state: _Rewards) -> Array:
         design = self._design()
-        return jnp.minimum(
-            design.width * jnp.dot(self._form()[0], state.totals, precision="highest"),
-            design.highest,
-        )
+        due = jnp.dot(self._form()[0], state.totals, precision="highest")
+        return jnp.minimum(design.width * due, design.highest)
 
     def update(self, state: _Rewards, level: Array, pvalue: Array) -> _Rewards:
         design = self._design()
@@ -139,17 +148,6 @@ class _Spreading(Stream):
 
     def wealth(self, state: _Rewards) -> Array:
         return state.wealth
-
-
-class _Design(NamedTuple):
-    """A test is charged for, and moves the clock, if above < p <= up_to: a range of that `width`."""
-
-    shares: Callable[[Any], Any]
-    first_share: float
-    above: Any
-    up_to: Any
-    width: Any
-    highest: Any
 
 
 class LORD(_Spreading):

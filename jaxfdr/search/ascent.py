@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxfdr.analytic.figures import needs_losses_alone
 from jaxfdr.analytic.recipes import Chain, Recipe, Recursion
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.fixed import Means
@@ -79,18 +80,16 @@ class _Ascent:
 
     def _exact_risks(self, heights: Any, counts: Array) -> list[Array]:
         pairs = zip(self.recipes or [], self.procedures, strict=True)
-        model = (
-            Prior(self.problem.n, *self._law(heights, counts)) if self.problem.is_prior else Means(heights)
-        )
+        problem = self.problem
+        model = Prior(problem.n, *self._law(heights, counts)) if problem.is_prior else Means(heights)
         return [recipe.loss(procedure, model) for recipe, procedure in pairs]
 
     def _simulated_risks(self, heights: Array, counts: Array, step: Array) -> list[Array]:
         n = self.problem.n
         noise = self.problem.noise
         lanes = int(np.clip(_SIMULATED_TESTS // n, 16, 1024))
-        draws = gradients.whole_batteries(
-            jnp.asarray(self.objective.key), _FIRST_REPLICATE + step * lanes, lanes, n
-        )
+        first = _FIRST_REPLICATE + step * lanes
+        draws = gradients.whole_batteries(jnp.asarray(self.objective.key), first, lanes, n)
         if not self.problem.is_prior:
             return [gradients.risk_of_means(each, noise, heights, draws) for each in self.procedures]
         law = self._law(heights, counts)
@@ -130,10 +129,9 @@ def _as_vector(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
 
 def _run(ascent: _Ascent, heights: np.ndarray, counts: np.ndarray) -> tuple[Array, Array]:
     """The last heights and counts of each start. Between stretches the progress is a vector, to be saved."""
-    # A stream skips its zero means, which it could not do side by side with other starts.
-    in_turn = not ascent.problem.is_prior and any(
-        isinstance(each, Recursion) for each in ascent.recipes or []
-    )
+    # A stream skips its zero means, which it could not do under vmap with other starts.
+    has_stream = any(isinstance(each, Recursion) for each in ascent.recipes or [])
+    in_turn = has_stream and not ascent.problem.is_prior
 
     def begin(heights: Array, counts: Array) -> tuple[Array, Callable[[Array], _Progress]]:
         return _as_vector(jax.vmap(ascent.begin)(heights, counts))
@@ -164,7 +162,9 @@ def _run(ascent: _Ascent, heights: np.ndarray, counts: np.ndarray) -> tuple[Arra
 def ascend(
     objective: Objective, problem: Problem, starts: list[Candidate], optimizer: Any
 ) -> list[Candidate]:
-    """The starts after gradient ascent, or none where only a long dense simulation would give a gradient."""
+    """The starts after gradient ascent, or none where the metric has no gradient within reach."""
+    if not needs_losses_alone(objective.metric):
+        return []
     recipes = _shared_recipes(objective, problem, starts)
     if recipes is None and problem.n > _LONGEST_SIMULATED:
         return []
@@ -182,4 +182,5 @@ def ascend(
         "ascent", heights, counts, compute=lambda: _run(ascent, heights, counts)
     )
     ends = [Candidate(*end, None) for end in zip(heights, counts, strict=True) if np.isfinite(np.dot(*end))]
-    return [problem.feasible(end if problem.is_prior else Candidate.of_means(end.heights)) for end in ends]
+    projected = objective.space.projected
+    return [projected(end if problem.is_prior else Candidate.of_means(end.heights)) for end in ends]

@@ -1,17 +1,18 @@
 """Upper bounds on a worst case, where the procedure's form gives one."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxfdr.analytic.adversary import Adversary, Extreme, fixed_test
 from jaxfdr.analytic.refine import Refined
 from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import Metric
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.numerics.gaussian import testimator
 from jaxfdr.procedures.base import Form
-from jaxfdr.search.duality import priced
+from jaxfdr.search.minimax import priced
 from jaxfdr.search.problem import RISK_METRICS, Problem, oracle_risks
 
 ADAPTIVE_TOLERANCE = 1e-3
@@ -19,14 +20,6 @@ _PAST_CUTOFF = 10  # where a risk has reached its limit
 _PAST_BALL = 1e3  # times the largest fixed mean: an atom's worth to a prior has reached its limit
 _FARTHEST = 1e12
 _GRID_MARGIN = 1e-5  # for a peak between two heights
-
-
-class AdaptiveValue(NamedTuple):
-    """The worst case over all mean processes, and the direction of the feasible set that it lies in."""
-
-    adversary: Adversary
-    refined: Refined
-    direction: tuple[float, float]
 
 
 def bounded_adversary(problem: Problem) -> Adversary:
@@ -37,13 +30,11 @@ def bounded_adversary(problem: Problem) -> Adversary:
     return adversary
 
 
-def adaptive_value(problem: Problem) -> AdaptiveValue:
-    adversary = bounded_adversary(problem)
-    if problem.metric.name == "risk":
-        refined = adversary.support((0, 1), lambda found: Extreme(ADAPTIVE_TOLERANCE * found.value))
-        return AdaptiveValue(adversary, refined, (0.0, 1.0))
-    refined = adversary.largest_ratio(ADAPTIVE_TOLERANCE)
-    return AdaptiveValue(adversary, refined, (-float(refined.values[0]), 1.0))
+def adaptive_value(adversary: Adversary, metric: Metric) -> Refined:
+    """The largest risk or inflation over all mean processes, and the (X, Y) that reaches it."""
+    if metric.name == "risk":
+        return adversary.support((0, 1), lambda found: Extreme(ADAPTIVE_TOLERANCE * found.value))
+    return adversary.largest_ratio(ADAPTIVE_TOLERANCE)
 
 
 def upper_bound(problem: Problem) -> float | None:
@@ -54,7 +45,7 @@ def upper_bound(problem: Problem) -> float | None:
     if all(each.form is Form.SINGLE_STEP for each in problem.procedures):
         return _best_prior_value(problem)
     try:
-        refined = adaptive_value(problem).refined
+        refined = adaptive_value(bounded_adversary(problem), problem.metric)
     except InputError:
         return None
     return float(refined.values[0] + refined.errors[0])

@@ -10,7 +10,7 @@ from jaxfdr.search.objective import CAREFUL, DECISIVE, ROUGH, Objective
 
 _ROUNDS = 40
 _FIRST_STEP = 0.25
-_SETTLED_GAIN = 1e-5
+_STALLED_GAIN = 1e-5
 # The least relative gain that counts, and the last step size, for exact scores and for simulated ones.
 _EXACT_GAIN, _SIMULATED_GAIN = 1e-7, 1e-3
 _FINE_STEP, _COARSE_STEP = 2e-4, 0.03
@@ -61,10 +61,10 @@ class Climber:
                 step /= 2 if leaps is None else 4
             for points in leaps(self) if leaps else ():
                 self.offer(points)
-            has_settled = self.value - history[-1] <= _SETTLED_GAIN * abs(history[-1])
+            has_stalled = self.value - history[-1] <= _STALLED_GAIN * abs(history[-1])
             history.append(self.value)
             is_fine = leaps is None and self.objective.is_exact(self.current)
-            if has_settled and step < (_FINE_STEP if is_fine else _COARSE_STEP):
+            if has_stalled and step < (_FINE_STEP if is_fine else _COARSE_STEP):
                 break
         return Climb(self.current, history)
 

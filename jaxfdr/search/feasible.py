@@ -59,6 +59,8 @@ def process_for(
 
 
 def _landing(adversary: Adversary, tolerance: float, memo: Memo, tangent: Tangent) -> tuple[np.ndarray, int]:
+    """The point that an actual process reaches on the tangent's line, and the grid of that process."""
+
     def compute() -> list[float]:
         process, reached = process_for(adversary, tangent.normal, tangent.point, tangent.size, tolerance)
         return [*reached.values, process.grid]
@@ -138,7 +140,7 @@ class FeasibleSet(Result):
         chances = checks.vector("probabilities", probabilities, "[0, 1]")
         height = checks.real("height", height, "[-50, 50]" if self.adversary.signs == "both" else "[0, 50]")
         with jax.enable_x64(True):
-            return np.asarray(two_point_totals(self.adversary.problem(WORKING_SIZE), height, chances, n))
+            return np.asarray(two_point_totals(self.adversary.bellman(WORKING_SIZE), height, chances, n))
 
     def to_dict(self) -> dict[str, Any]:
         polygons = {name: getattr(self, name).tolist() for name in ("boundary", "directions", "outer")}

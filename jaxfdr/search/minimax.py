@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfdr.search.duality import priced
-
 _STEP = 0.1  # between atoms
 _Y_STEP = _STEP / 2
 _REACH = 9  # how far an observation can be from its mean
@@ -50,19 +48,15 @@ class _Kernel(NamedTuple):
         return self.means**2 - 2 * (self.moment @ estimates) + self.density @ estimates**2
 
 
-class _Observations:
-    """A trapezoid rule in y >= 0, which is exact to rounding for integrands as smooth as these."""
+def _kernel(means: np.ndarray, y: np.ndarray) -> _Kernel:
+    """By a trapezoid rule on the grid y, which is exact to rounding for integrands as smooth as these."""
+    scale = _Y_STEP / np.sqrt(2 * np.pi)
+    plus, minus = (np.exp(-((y - sign * means[:, None]) ** 2) / 2) * scale for sign in (1, -1))
+    return _Kernel(means, plus + minus, means[:, None] * (plus - minus))
 
-    def __init__(self, largest: float) -> None:
-        self.y = np.arange(_Y_STEP / 2, largest + _REACH, _Y_STEP)
 
-    def kernel(self, means: np.ndarray) -> _Kernel:
-        scale = _Y_STEP / np.sqrt(2 * np.pi)
-        plus, minus = (np.exp(-((self.y - sign * means[:, None]) ** 2) / 2) * scale for sign in (1, -1))
-        return _Kernel(means, plus + minus, means[:, None] * (plus - minus))
-
-    def bayes_risk(self, prior: _Prior) -> float:
-        return float(prior.weights @ self.kernel(prior.atoms).risks(_posterior_mean(prior, self.y)))
+def _bayes_risk(prior: _Prior, y: np.ndarray) -> float:
+    return float(prior.weights @ _kernel(prior.atoms, y).risks(_posterior_mean(prior, y)))
 
 
 def _posterior_mean(prior: _Prior, y: np.ndarray) -> np.ndarray:
@@ -95,15 +89,15 @@ def _newton_step(
     return solved[:, 0] - solved[:, 1:] @ prices, weights @ risks
 
 
-def _barrier_path(observations: _Observations, atoms: np.ndarray, costs: np.ndarray) -> Iterator[_Prior]:
+def _barrier_path(y: np.ndarray, atoms: np.ndarray, costs: np.ndarray) -> Iterator[_Prior]:
     """The best prior whose mean cost is at most 1, as the barrier weakens."""
-    kernel = observations.kernel(atoms)
+    kernel = _kernel(atoms, y)
     # The last variable is the part of the budget that is left.
     constraints = np.array([np.append(np.ones_like(costs), 0), np.append(costs, 1)])
     spread = 0.5 / len(atoms) / np.maximum(costs, 1)
     spread[0] += 1 - spread.sum()
     point = np.append(spread, 1 - spread @ costs)
-    barrier = observations.bayes_risk(_Prior(atoms, spread)) / len(atoms)
+    barrier = _bayes_risk(_Prior(atoms, spread), y) / len(atoms)
     for _ in range(_MOST_NEWTON_STEPS):
         change, risk = _newton_step(kernel, constraints, point, barrier)
         # Damped, so that no variable falls by over 90% or gains over ten times itself.
@@ -116,6 +110,20 @@ def _barrier_path(observations: _Observations, atoms: np.ndarray, costs: np.ndar
                 yield _Prior(atoms, point[:-1] / point[:-1].sum())
             barrier /= 8
     yield _Prior(atoms, point[:-1] / point[:-1].sum())
+
+
+def priced(above: np.ndarray, below: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """(above - price × excess) / below, at the price that makes its largest value least.
+
+    No prior with E excess <= 0 has E above / E below past that largest value, whatever the price.
+    """
+    # Bisection in the log price: it is too low while the largest value overspends.
+    low, high = -80.0, 80.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        worst = np.argmax((above - np.exp(middle) * excess) / below)
+        low, high = (middle, high) if excess[worst] > 0 else (low, middle)
+    return (above - np.exp(high) * excess) / below
 
 
 def _peaks(values: np.ndarray) -> np.ndarray:
@@ -150,18 +158,18 @@ def solve(largest: float, cost: _Function, *, bounded: bool, scale: float = 1) -
     prior may lie as near as that to 0.
     """
     reach = largest if bounded else largest + _REACH
-    observations = _Observations(reach)
+    y = np.arange(_Y_STEP / 2, reach + _REACH, _Y_STEP)
     coarse, fine = _grids(largest, reach, scale)
-    at_fine = observations.kernel(fine)
+    at_fine = _kernel(fine, y)
     excess = cost(fine) - 1
     atoms = coarse
     bounds = []
     # The best atoms lie where the priced risk peaks, so each round adds closer atoms there for the next.
     for width in (0.02, 0.005, 0.002, 0) if bounded else (0.04, 0):
         # A strong barrier gives the safer estimator, and a weak one the better prior.
-        for prior in _barrier_path(observations, atoms, cost(atoms)):
+        for prior in _barrier_path(y, atoms, cost(atoms)):
             estimator = _estimator(prior, bounded)
-            risks = at_fine.risks(estimator(observations.y))
+            risks = at_fine.risks(estimator(y))
             net = priced(risks, np.ones(1), excess)
             # A smooth peak between two points is higher by at most an eighth of its second difference.
             hidden = np.pad(np.abs(np.diff(net[1:], 2)) / 8, (2, 1))
@@ -169,9 +177,9 @@ def solve(largest: float, cost: _Function, *, bounded: bool, scale: float = 1) -
         peaks = fine[_peaks(net)]
         close = (peaks[:, None] + scale * np.linspace(-width, width, 9 if len(peaks) < 16 else 3)).ravel()
         atoms = np.union1d(coarse, close[(close > 0) & (close < largest)].round(9))
-    prior = _tidied(observations, prior, peaks, cost)
+    prior = _tidied(y, prior, peaks, cost)
     upper, estimator = min(bounds, key=lambda bound: bound[0])
-    return Saddle(*prior, observations.bayes_risk(prior), upper, estimator)
+    return Saddle(*prior, _bayes_risk(prior, y), upper, estimator)
 
 
 def _within_budget(atoms: np.ndarray, weights: np.ndarray, cost: _Function) -> _Prior:
@@ -182,7 +190,7 @@ def _within_budget(atoms: np.ndarray, weights: np.ndarray, cost: _Function) -> _
     return _Prior(atoms, weights)
 
 
-def _tidied(observations: _Observations, prior: _Prior, peaks: np.ndarray, cost: _Function) -> _Prior:
+def _tidied(y: np.ndarray, prior: _Prior, peaks: np.ndarray, cost: _Function) -> _Prior:
     """Drops the barrier's dust, and merges the grid's atoms around each peak if that costs no risk."""
     largest = prior.atoms[-1]
     kept = prior.weights > 1e-7 * prior.weights[1:].max()
@@ -194,5 +202,5 @@ def _tidied(observations: _Observations, prior: _Prior, peaks: np.ndarray, cost:
     heavy = masses > 1e-6 * masses[centres > 0].max(initial=0)
     centres = np.where(centres < 0.02 * min(1, largest), 0, centres)
     merged = _within_budget(centres[heavy], masses[heavy], cost)
-    costs_nothing = observations.bayes_risk(merged) > (1 - 2e-6) * observations.bayes_risk(plain)
+    costs_nothing = _bayes_risk(merged, y) > (1 - 2e-6) * _bayes_risk(plain, y)
     return merged if costs_nothing else plain

@@ -130,12 +130,10 @@ class Objective:
     def _simulate(self, model: Any, procedures: list[Any], effort: int) -> list[Expected]:
         plan = planner.plan_simulation(model, procedures, self.scoring, _PLANNED_REPLICATES)
         replicates = effort // min(max(plan.tests, _LEAST_TESTS), _MOST_TESTS)
-        chunks = chunk_summaries(
-            summarise_chunk, plan, self._draw_seed, range(replicates), [current_device()]
-        )
-        sums = merged(chunks, lambda _: None).moments.sums.reshape(len(procedures), -1)[
-            np.argsort(plan.order)
-        ]
+        devices = [current_device()]
+        chunks = chunk_summaries(summarise_chunk, plan, self._draw_seed, range(replicates), devices)
+        totals = merged(chunks, lambda _: None).moments.sums.reshape(len(procedures), -1)
+        sums = totals[np.argsort(plan.order)]
         known = known_means(model, procedures[:1], self.scoring, controlled=model.has_loss)
         known = {term: np.ravel(mean)[0] for term, mean in known.items()}
         return [dict(zip(plan.job.columns, each / replicates, strict=True)) | known for each in sums]

@@ -22,14 +22,14 @@ class StreamMoves:
     """For the risk, or for the inflation over the oracle."""
 
     def __init__(self, objective: Objective, problem: Problem, grid: WealthGrid) -> None:
-        self.recall = objective.recall
+        self.objective = objective
         self.problem = problem
         self.grid = grid
-        within = self.problem.within
-        tallest = min(float(grid.cutoff.max()) + _PAST_CUTOFF, within.tallest(self.problem.n))
+        within = problem.within
+        tallest = min(float(grid.cutoff.max()) + _PAST_CUTOFF, within.tallest(problem.n))
         self.heights = np.linspace(0, tallest, _HEIGHTS)
-        if self.problem.signed:  # a one-sided test misses every negative mean, so no cutoff limits those
-            lowest = -min(within.tallest(self.problem.n), LARGEST_MEAN)
+        if problem.signed:  # a one-sided test misses every negative mean, so no cutoff limits those
+            lowest = -min(within.tallest(problem.n), LARGEST_MEAN)
             self.heights = np.append(self.heights, np.linspace(0, lowest, _HEIGHTS)[1:])
         self.costs = within.cost(abs(self.heights))
 
@@ -42,7 +42,7 @@ class StreamMoves:
     def best_change(self, current: Candidate, dropped: int | None) -> Candidate:
         """The best change of one mean, after setting the mean at `dropped` to 0."""
         compute = functools.partial(self._best_change, current, dropped)
-        return Candidate.of_means(self.recall("change", *current, dropped, compute=compute))
+        return Candidate.of_means(self.objective.recall("change", *current, dropped, compute=compute))
 
     def _best_change(self, current: Candidate, dropped: int | None) -> np.ndarray:
         means = current.means(self.problem.n)
@@ -77,7 +77,7 @@ class StreamMoves:
 
     def _swept(self, means: np.ndarray, prices: np.ndarray) -> Candidate:
         compute = functools.partial(sweep, self.grid, means, self.heights, prices)
-        return Candidate.of_means(self.recall("sweep", means, prices, compute=compute))
+        return Candidate.of_means(self.objective.recall("sweep", means, prices, compute=compute))
 
     def _fits(self, candidate: Candidate) -> bool:
-        return np.array_equal(self.problem.feasible(candidate).heights, candidate.heights)
+        return np.array_equal(self.objective.space.projected(candidate).heights, candidate.heights)

@@ -15,10 +15,10 @@ _ROUNDING = 1e-7
 
 
 class Tangent(NamedTuple):
-    """The furthest point along the normal at `angle`, the error in that reach, and whether it settled.
+    """The furthest point along the normal at `angle`, the error in that reach, and whether it is tolerable.
 
     `size` is the grid that gave it, and `slide` is how far the point may be off along the line: 0 once
-    it has refined. A tangent that is no `vertex` serves the outer polygon alone.
+    it has converged. A tangent that is no `vertex` serves the outer polygon alone.
     """
 
     angle: float
@@ -72,9 +72,8 @@ def _doubtful(tangents: list[Tangent], tolerance: float) -> list[int]:
     for first, second in _chords(tangents):
         chord = _normal(_chord_angle(first, second))
         for end in (first, second):
-            if end.slide * abs(chord @ _normal(end.angle + math.pi / 2)) > tolerance * _scale(
-                chord, end.point
-            ):
+            drift = end.slide * abs(chord @ _normal(end.angle + math.pi / 2))
+            if drift > tolerance * _scale(chord, end.point):
                 doubtful.add(tuple(end.point))
     return [index for index, each in enumerate(tangents) if each.slide and tuple(each.point) in doubtful]
 
@@ -89,7 +88,7 @@ def find_tangents(
 
     Along an almost straight edge many processes tie. A probe there finds the right line, but its point
     can slide along that line, even out of the set. So a probe that does not pass its chord is a vertex
-    only if its point has refined. A doubtful vertex gives way to its `landing`: the point that an actual
+    only if its point has converged. A doubtful vertex gives way to its `landing`: the point that an actual
     process reaches on that line, and the grid of that process.
     """
 
@@ -116,9 +115,8 @@ def find_tangents(
             doubtful = _doubtful(found, tolerance)
             if not doubtful:
                 break
-            for index, each in zip(
-                doubtful, on_every_core(landed, [found[k] for k in doubtful]), strict=True
-            ):
+            landings = on_every_core(landed, [found[k] for k in doubtful])
+            for index, each in zip(doubtful, landings, strict=True):
                 found[index] = each
             continue
         probes = on_every_core(tangent, [_chord_angle(*chord) % math.tau for chord in chords])

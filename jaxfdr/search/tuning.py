@@ -80,7 +80,7 @@ def _against_processes(
     def value_and_slope(point: Array, adversary: Adversary, guess: float) -> Array:
         ratio = adversary.ratio_on(WORKING_SIZE, guess, 1e-4).value if is_ratio else 0.0
         policy = adversary.policy((-ratio, 1), WORKING_SIZE)
-        return jnp.hstack(value(point, adversary.problem(WORKING_SIZE), adversary.ranges[0], policy))
+        return jnp.hstack(value(point, adversary.bellman(WORKING_SIZE), adversary.ranges[0], policy))
 
     memo = current_memo()
     update = jax.jit(optimizer.update)
@@ -90,7 +90,7 @@ def _against_processes(
     iterates: list[_Iterate] = []
     for _ in range(_STEPS):
         try:
-            adversary = bounded_adversary(dataclasses.replace(problem, procedure=space.member(point)))
+            adversary = bounded_adversary(problem.with_procedure(space.member(point)))
         except InputError:
             if not iterates:
                 raise
@@ -123,16 +123,14 @@ def _against_models(
     problem: Problem, space: Space, seed: int, report: Callable[[float], None]
 ) -> list[_Iterate]:
     """Searches for a worst model, tunes against all those found so far, and repeats until the two agree."""
-    threats: list[Any] = []
+    worst_points: list[Any] = []
 
     def objective_at(point: np.ndarray) -> Objective:
-        return objective_of(
-            dataclasses.replace(problem, procedure=space.member(space.projected(point))), seed
-        )
+        return objective_of(problem.with_procedure(space.member(space.projected(point))), seed)
 
     def worst_known(point: np.ndarray) -> float:
         try:
-            return objective_at(point).scores(threats, CAREFUL).max()
+            return objective_at(point).scores(worst_points, CAREFUL).max()
         except InputError:
             return _OUT_OF_RANGE
 
@@ -140,12 +138,11 @@ def _against_models(
     iterates = []
     for done in range(1, _EXACT_ROUNDS + 1):
         objective = objective_at(point)
-        found = ranked(
-            objective, climbs(objective, _STARTS_PER_ROUND, lambda share: report(share / _SIMULATED_ROUNDS))
-        )
+        found = climbs(objective, _STARTS_PER_ROUND, lambda share: report(share / _SIMULATED_ROUNDS))
+        found = ranked(objective, found)
         iterates.append(_Iterate(point, found[0].score, found))
-        threats.append(found[0].point)
-        exact = objective.is_exact(threats[-1])
+        worst_points.append(found[0].point)
+        exact = objective.is_exact(worst_points[-1])
         best = _best(iterates)
         proposal = _minimum_near(worst_known, best.point, exact)
         agreed = proposal.fun > best.worst - abs(best.worst) * (_EXACT_GAIN if exact else _SIMULATED_GAIN)
@@ -157,11 +154,6 @@ def _against_models(
 
 def _best(iterates: list[_Iterate]) -> _Iterate:
     return iterates[np.nanargmin([each.worst for each in iterates])]
-
-
-def procedure_space(procedure: Procedure, parameters: Any) -> Space:
-    """The space that `tune` moves in."""
-    return parameters if isinstance(parameters, Space) else Parameters(procedure, parameters)
 
 
 def tune(
@@ -188,22 +180,19 @@ def tune(
     over = over or ("means" if isinstance(parameters, Space) else None)
     if over == "adaptive" and isinstance(parameters, Space):
         raise InputError("Tuning against every process needs named parameters, for their gradient.")
-    problem = Problem.checked(procedure, n, over, within, objective, versus, noise, "auto", signs)
+    problem = Problem(procedure, n, over, within, objective, versus, noise, "auto", signs)
     seed = checks.seed(seed)
     require_optimizer(optimizer)
     with jax.enable_x64(True), progress_bar("Tuning", 1, progress) as report:
-        space = procedure_space(procedure, parameters)
+        space = parameters if isinstance(parameters, Space) else Parameters(procedure, parameters)
         if problem.over == "adaptive" and isinstance(space, Parameters):
             iterates = _against_processes(problem, space, optimizer, report)
         else:
             iterates = _against_models(problem, space, seed, report)
         best = _best(iterates)
-        tuned = dataclasses.replace(problem, procedure=space.member(space.projected(best.point)))
-        worst = (
-            adaptive_worst_case(tuned)
-            if problem.over == "adaptive"
-            else searched_worst_case(tuned, best.found, seed)
-        )
+        tuned = problem.with_procedure(space.member(space.projected(best.point)))
+        is_adaptive = problem.over == "adaptive"
+        worst = adaptive_worst_case(tuned) if is_adaptive else searched_worst_case(tuned, best.found, seed)
     note = f"A local optimum. Its worst case:\n{worst.note}"
     rows = tuple(row.qualified("tuned to a local optimum") for row in worst.rows)
     return Tuning(rows, note, tuned.procedure, worst, np.array([each.worst for each in iterates]))

@@ -21,7 +21,7 @@ from jaxfdr.models.noise import Noise
 from jaxfdr.models.sets import Constraint
 from jaxfdr.planner import plan_exact
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.search.bounds import ADAPTIVE_TOLERANCE, adaptive_value, upper_bound
+from jaxfdr.search.bounds import ADAPTIVE_TOLERANCE, adaptive_value, bounded_adversary, upper_bound
 from jaxfdr.search.climb import Climb, ascended, climbs, ranked
 from jaxfdr.search.feasible import NEAR_TIE, process_for, signs_note
 from jaxfdr.search.mean_space import objective_of
@@ -118,16 +118,15 @@ def worst_case(
     `engine="simulation"` switches exact risks off. `optimizer` is any optax optimiser.
     `signs="positive"` keeps to means of at least 0.
     """
-    problem = Problem.checked(procedure, n, over, within, objective, versus, noise, engine, signs)
+    problem = Problem(procedure, n, over, within, objective, versus, noise, engine, signs)
     starts = checks.whole("starts", starts, "[1, 24]")
     seed = checks.seed(seed)
     require_optimizer(optimizer)
     with jax.enable_x64(True), progress_bar("Searching", 1, progress) as report:
-        if over == "adaptive":
+        if problem.over == "adaptive":
             return adaptive_worst_case(problem)
-        return searched_worst_case(
-            problem, _search(objective_of(problem, seed), starts, optimizer, report), seed
-        )
+        found = _search(objective_of(problem, seed), starts, optimizer, report)
+        return searched_worst_case(problem, found, seed)
 
 
 def maximize(
@@ -163,10 +162,10 @@ def _scope(problem: Problem) -> str:
 
 def adaptive_worst_case(problem: Problem) -> WorstCase:
     """The exact worst case over all mean processes."""
-    adversary, refined, direction = adaptive_value(problem)
-    model, reached = process_for(
-        adversary, np.array(direction), refined.values[1:], refined.size, ADAPTIVE_TOLERANCE
-    )
+    adversary = bounded_adversary(problem)
+    refined = adaptive_value(adversary, problem.metric)
+    direction = np.array([0 if problem.metric.name == "risk" else -refined.values[0], 1.0])
+    model, reached = process_for(adversary, direction, refined.values[1:], refined.size, ADAPTIVE_TOLERANCE)
     labels = repr(model), repr(problem.procedure)
     worst = bracketed(*labels, problem.metric.name, refined.values[0], refined.errors[0], refined.met)
     rows = [worst.qualified(f"the worst case{_scope(problem)}")]
@@ -185,10 +184,8 @@ def searched_worst_case(problem: Problem, found: list[Climb], seed: int) -> Wors
         raise InputError(f"The worst means have over {LONGEST_VECTOR:,} spikes; search over priors instead.")
     if problem.is_prior:  # its idle atoms go
         heights, counts, _ = found[0].point
-        found = [
-            found[0]._replace(point=Candidate(heights[counts > 0], counts[counts > 0], None)),
-            *found[1:],
-        ]
+        used = Candidate(heights[counts > 0], counts[counts > 0], None)
+        found = [found[0]._replace(point=used), *found[1:]]
     return _winner(objective_of(problem, seed), found, f"worst case{_scope(problem)}", upper_bound(problem))
 
 
@@ -196,9 +193,8 @@ def _winner(objective: Objective, found: list[Climb], what: str, bound: float | 
     """The best of the climbs, evaluated afresh."""
     model, procedures = objective.setting(found[0].point)
     names = tuple(dict.fromkeys([objective.metric.name, *(_BESIDE if model.has_loss else ())]))
-    evaluated = _computed(objective, model, procedures, names) or _simulated(
-        objective, model, procedures, names
-    )
+    asked = objective, model, procedures, names
+    evaluated = _computed(*asked) or _simulated(*asked)
     first, *others = evaluated.rows
     rows = (
         first.qualified(f"lower bound on the {what}"),

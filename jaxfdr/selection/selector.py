@@ -17,15 +17,8 @@ from jaxfdr.procedures.base import Stream
 from jaxfdr.procedures.decide import until_rejection
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.vetting import require_levels, require_stream
+from jaxfdr.selection import tables
 from jaxfdr.selection.fit import GrowingFit, row_squares
-from jaxfdr.selection.tables import (
-    LARGEST_VALUE,
-    Columns,
-    as_column,
-    feature_matrix,
-    require_finite,
-    shared_index,
-)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,13 +69,13 @@ class Selector:
         seed: int = 0,
     ) -> None:
         self.procedure = require_stream(procedure)
-        self._y = as_column(y, "y").copy()
-        self._index = shared_index(None, y, "y")
+        self._y = tables.as_column(y, "y").copy()
+        self._index = tables.shared_index(None, y, "y")
         self._table_names: Sequence[Hashable] | None = None
         self._has_intercept = checks.flag("intercept", intercept)
         if len(self._y) < 3:
             raise InputError(f"y must have at least 3 numbers, not {len(self._y)}.")
-        require_finite(self._y, "y")
+        tables.require_finite(self._y, "y")
         rows = len(self._y)
         self._sigma = checks.optional("sigma", sigma, checks.real, "(0, inf)")
         self._fit = GrowingFit(self._y, self._has_intercept, _some_rows(rows, subsample, seed))
@@ -105,23 +98,23 @@ class Selector:
         """A column as numbers, if it has one for each row."""
         if not (type(column) is np.ndarray and column.dtype == float and column.ndim == 1):
             what = f"Column {brief(name)}"
-            self._index = shared_index(self._index, column, what)
-            column = as_column(column, what)
+            self._index = tables.shared_index(self._index, column, what)
+            column = tables.as_column(column, what)
         if len(column) != len(self._y):
             raise InputError(f"Column {brief(name)} has {len(column)} rows, but y has {len(self._y)} rows.")
         return column
 
-    def expect_table(self, columns: Columns) -> None:
+    def expect_table(self, columns: tables.Columns) -> None:
         """Checks a table's row labels, and notes its columns so that `predict` can check a matrix."""
-        self._index = shared_index(self._index, columns.table, "The candidates")
+        self._index = tables.shared_index(self._index, columns.table, "The candidates")
         self._table_names = columns.names
 
     def offer_block(self, columns: np.ndarray, names: Sequence[Hashable]) -> None:
         """The same as offering each row of `columns` in turn, for up to `block_size` of them."""
         with np.errstate(over="ignore", invalid="ignore"):
             squares = row_squares(columns)
-        for index in np.flatnonzero(~(squares < LARGEST_VALUE**2)).tolist():
-            require_finite(columns[index], f"Column {brief(names[index])}")
+        for index in np.flatnonzero(~(squares < tables.LARGEST_VALUE**2)).tolist():
+            tables.require_finite(columns[index], f"Column {brief(names[index])}")
         with sequential_float64():
             while len(names):
                 pvalues = self._pvalues(columns, squares)
@@ -144,14 +137,8 @@ class Selector:
         if self._sigma is None and (fit.freedom < 1 or fit.is_perfect):
             return effects
         effects[: len(columns)] = fit.effects(columns, squares)
-        return partial_pvalue(
-            effects,
-            fit.residual @ fit.residual,
-            fit.freedom,
-            self._sigma,
-            self.procedure.sides,
-            special.betainc,
-        )
+        rss = fit.residual @ fit.residual
+        return partial_pvalue(effects, rss, fit.freedom, self._sigma, self.procedure.sides, special.betainc)
 
     @property
     def intercept(self) -> float:
@@ -186,7 +173,7 @@ class Selector:
 
     def transform(self, data: Any) -> np.ndarray:
         """The accepted features of `data`, as the columns of a matrix. Interactions are multiplied out."""
-        return feature_matrix(data, self.features, self._table_names)
+        return tables.feature_matrix(data, self.features, self._table_names)
 
     def __repr__(self) -> str:
         terms = list(zip(self.features, self.coefficients, strict=True))

@@ -35,12 +35,11 @@ class Stopped(Exception):
 
 
 class Run(NamedTuple):
-    """What the cells of one run share. Once `stop` is set, each saves and ends."""
+    """What the cells of one run share. Once `team.stop` is set, each saves and ends."""
 
     study: Study
     store: Store
     team: Team
-    stop: threading.Event
 
     def save(self, cell: Cell, record: dict[str, Any]) -> None:
         # An engine may have traced the user's code long after the cell got its key.
@@ -57,12 +56,8 @@ def _pack(summary: Summary) -> dict[str, Any]:
     if summary.histogram is not None:
         counts, largest = summary.histogram
         filled = np.flatnonzero(counts)
-        packed["histogram"] = [
-            counts.shape,
-            filled.tolist(),
-            counts.flat[filled].tolist(),
-            largest.flat[filled].tolist(),
-        ]
+        lists = (each.tolist() for each in (filled, counts.flat[filled], largest.flat[filled]))
+        packed["histogram"] = [counts.shape, *lists]
     return packed
 
 
@@ -82,7 +77,7 @@ def _record(cell: Cell, result: Result, complete: bool) -> dict[str, Any]:
     return {"definition": definition, "result": result.to_dict(), "complete": complete}
 
 
-class _Tally:
+class _Progress:
     """The replicates that a cell has so far."""
 
     def __init__(self, study: Study, setup: Setup, total: Summary | None) -> None:
@@ -98,7 +93,7 @@ class _Tally:
 
     @functools.cached_property
     def goal(self) -> int:
-        """The count to run to. Precision is judged at powers of two alone, wherever a run was cut."""
+        """The count to run to. Precision is checked at powers of two alone, wherever a run was cut."""
         goal = self.study.replicates
         if self.study.target_stderr:
             if self.count >= _FIRST_LOOK and self.count.bit_count() == 1 and self._meets_targets():
@@ -122,29 +117,29 @@ def simulate_cell(run: Run, cell: Cell) -> None:
     """Adds the replicates that the cell lacks."""
     setup = cell.setup()
     saved = run.store.cell(cell.key, repair=True)
-    tally = _Tally(run.study, setup, _unpack(saved["state"]) if saved else None)
-    if tally.is_complete and not saved["complete"]:  # it was cut short of a higher goal
-        run.save(cell, tally.record(cell))
+    progress = _Progress(run.study, setup, _unpack(saved["state"]) if saved else None)
+    if progress.is_complete and not saved["complete"]:  # it was cut short of a higher goal
+        run.save(cell, progress.record(cell))
     chunk = setup.plan.chunk_size
     stretch = _FIRST_STRETCH_CHUNKS * chunk * len(run.team.devices)
     saved_at = time.monotonic()
-    while not tally.is_complete and not run.stop.is_set():
+    while not progress.is_complete and not run.team.stop.is_set():
         started = time.monotonic()
         # Stretches end between chunks, so their length changes no figure.
-        end = min(tally.goal, (tally.count + stretch) // chunk * chunk)
-        summaries = run.team.summaries(cell, setup, range(tally.count, end))
-        tally = _Tally(run.study, setup, merged(summaries, lambda _: None, tally.total))
+        end = min(progress.goal, (progress.count + stretch) // chunk * chunk)
+        summaries = run.team.summaries(cell, setup, range(progress.count, end))
+        progress = _Progress(run.study, setup, merged(summaries, lambda _: None, progress.total))
         growth = min(_MOST_STRETCH_GROWTH, _STRETCH_SECONDS / (time.monotonic() - started))
         stretch = min(max(math.ceil(stretch * growth), run.team.round_size(setup)), _LONGEST_STRETCH)
-        if tally.is_complete or _must_save(run, saved_at):
-            run.save(cell, tally.record(cell))
+        if progress.is_complete or _must_save(run, saved_at):
+            run.save(cell, progress.record(cell))
             saved_at = time.monotonic()
 
 
 def solve_cell(run: Run, cell: Cell) -> None:
     """Runs any other task. A search replays its saved steps, and goes on from there."""
     saved = run.store.cell(cell.key, repair=True)
-    if saved.get("complete") or run.stop.is_set():
+    if saved.get("complete") or run.team.stop.is_set():
         return
     saving = threading.Lock()
     saved_at = time.monotonic()
@@ -155,7 +150,7 @@ def solve_cell(run: Run, cell: Cell) -> None:
             if _must_save(run, saved_at):
                 run.save(cell, {"complete": False, "steps": memo.entries.copy()})
                 saved_at = time.monotonic()
-        if run.stop.is_set():
+        if run.team.stop.is_set():
             raise Stopped
 
     memo = Memo(saved.get("steps"), save_steps)
@@ -165,4 +160,4 @@ def solve_cell(run: Run, cell: Cell) -> None:
 
 
 def _must_save(run: Run, saved_at: float) -> bool:
-    return run.stop.is_set() or time.monotonic() - saved_at > SAVE_SECONDS
+    return run.team.stop.is_set() or time.monotonic() - saved_at > SAVE_SECONDS

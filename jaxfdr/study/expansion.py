@@ -1,6 +1,5 @@
 """Expands a study's calls over its grid, into checked cells."""
 
-import dataclasses
 import hashlib
 import itertools
 import logging
@@ -35,28 +34,19 @@ class Call(NamedTuple):
     text: str
 
 
-@dataclasses.dataclass(frozen=True)
 class Template:
     """What a study asks for at each point of its grid."""
 
-    task: Task
-    models: list[Call]
-    procedures: list[Call]
-    options: dict[str, Any]
-    seed: int
-    code: UserCode
-
-    @staticmethod
-    def of(document: dict[str, Any], task: Task, seed: int, code: UserCode) -> "Template":
+    def __init__(self, document: dict[str, Any], task: Task, seed: int, code: UserCode) -> None:
+        self.task, self.seed, self.code = task, seed, code
         with located("models"):
             if not task.takes_model and "models" in document:
                 raise InputError("This task chooses its own models; give n under [options] instead.")
-            models = _calls(document.get("models")) if task.takes_model else [Call("", "")]
+            self.models = _calls(document.get("models")) if task.takes_model else [Call("", "")]
         with located("procedures"):
-            procedures = _calls(document.get("procedures"))
+            self.procedures = _calls(document.get("procedures"))
         with located("options"):
-            options = table_of(document.get("options", {}), task.options)
-        return Template(task, models, procedures, options, seed, code)
+            self.options = table_of(document.get("options", {}), task.options)
 
     def expand(self, grid: dict[str, list[Any]]) -> tuple[list[Entry], dict[str, Cell]]:
         """Every place in the table, and the distinct cells that fill them."""

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfdr.core.spec import Spec
+from jaxfdr.core.spec import Spec, is_built_in
 from jaxfdr.numerics.draws import ROW_MULTIPLE, Draws
 from jaxfdr.procedures.array_scores import ArrayScores
 from jaxfdr.procedures.base import Form, Tests
@@ -29,7 +29,7 @@ _LANES = 8
 def involves_user_code(value: Any) -> bool:
     """Whether a cell's arguments hold an instance of a user's class, at any depth."""
     if isinstance(value, Spec):
-        return not _is_ours(type(value)) or involves_user_code(_fields(value))
+        return not is_built_in(value) or involves_user_code(_fields(value))
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
     return any(map(involves_user_code, parts))
 
@@ -51,22 +51,18 @@ def _stable_repr(value: Any) -> str:
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("jaxfdr.")
-
-
 def _fields(spec: Spec) -> dict[str, Any]:
     """Without those that jaxfdr derives from the rest, whose last digits may vary with the cores."""
-    fields = [field for field in dataclasses.fields(spec) if field.repr or not _is_ours(type(spec))]
+    fields = [field for field in dataclasses.fields(spec) if field.repr or not is_built_in(spec)]
     return {field.name: getattr(spec, field.name) for field in fields}
 
 
 def _overrides(kind: type) -> dict[str, Any]:
     """The attributes that the engines know and the user has replaced, each as jaxfdr declares it."""
     declared: dict[str, Any] = {"n": None}
-    for base in filter(_is_ours, reversed(kind.__mro__)):
+    for base in filter(is_built_in, reversed(kind.__mro__)):
         declared |= {name: getattr(base, name, None) for name in vars(base)}
-    replaced = {name for base in kind.__mro__ if not _is_ours(base) for name in vars(base)}
+    replaced = {name for base in kind.__mro__ if not is_built_in(base) for name in vars(base)}
     names = (replaced & set(declared)) - _ONLY_FOR_DATA
     return {name: declared[name] for name in sorted(names) if not name.startswith("_")}
 
@@ -111,7 +107,7 @@ class _Digester:
     def _parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, Spec):
             yield (instance := self.digest([type(value).__qualname__, _fields(value)]))
-            if not _is_ours(type(value)) and instance not in self.seen:
+            if not is_built_in(value) and instance not in self.seen:
                 self.seen.add(instance)  # a method may return its own instance
                 yield from (self._attribute(value, *each) for each in _overrides(type(value)).items())
         elif isinstance(value, dict | list | tuple):

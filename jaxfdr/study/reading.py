@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError, brief
-from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.metrics import usual_metrics
 from jaxfdr.core.results import Row
 from jaxfdr.core.text import public_names
 from jaxfdr.study.definition import Plot, Study, located, table_of
@@ -23,7 +23,7 @@ _MOST_REPLICATES_FOR_A_TARGET = 10**9
 _SIMULATION_KEYS = ("replicates", "target_stderr")
 _KEYS = ("title", "task", "models", "procedures", *_SIMULATION_KEYS, "seed", "grid", "options", "plots")
 _COLUMNS = (*Row._fields, "model_label", "label", "replicates")
-_METRICS = tuple(Scoring().metrics(1))
+_METRICS = tuple(usual_metrics())
 _SEARCH_METRICS = ("inflation", "risk", "oracle_risk", "versus_risk")
 
 
@@ -47,7 +47,7 @@ def read_study(path: Path, code: UserCode, replicates: float | None = None) -> S
     with located("plots"):
         tables = checks.instance("It", document.get("plots", []), list, "[[plots]] tables")
         plots = [_plot(table, grid, task) for table in tables]
-    entries, cells = Template.of(document, TASKS[task], seed, code).expand(grid)
+    entries, cells = Template(document, TASKS[task], seed, code).expand(grid)
     return Study(text, title, task, seed, count, targets, grid, entries, cells, plots)
 
 

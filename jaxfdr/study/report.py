@@ -3,18 +3,28 @@
 import base64
 import io
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from jaxfdr.analytic.adversary import Adversary
 from jaxfdr.core.errors import shorten
-from jaxfdr.core.results import NUMBERS, Row, rounded_cells
+from jaxfdr.core.results import NUMBERS, Result, Row, rounded_cells
 from jaxfdr.core.spreadsheet import write_csv
-from jaxfdr.study.definition import Study
+from jaxfdr.plots.lines import plot_lines
+from jaxfdr.plots.style import Figure, export
+from jaxfdr.search.feasible import FeasibleSet
+from jaxfdr.study.definition import Cell, Plot, Study
 from jaxfdr.study.results import StudyResults
 from jaxfdr.study.store import Store
 from jaxfdr.study.tasks import TASKS
 
 _MOST_SHOWN_ROWS = 3000
 _WIDEST_CELL = 70
+_MOST_SERIES = 40
+_MOST_POINTS = 9 * _MOST_SERIES  # a simulation has nine metrics
+_USUAL_METRICS = ("fdr", "power", "risk", "inflation")
 
 
 def write_table(results: StudyResults, store: Store) -> None:
@@ -36,16 +46,46 @@ def write_report(study: Study, results: StudyResults, store: Store) -> None:
 
 def _write_figures(study: Study, results: StudyResults, store: Store) -> list[dict[str, str]]:
     """Returns the images for the page."""
-    from jaxfdr.plots.style import export
-    from jaxfdr.study.figures import figures
-
     images = []
-    for number, figure in enumerate(figures(study, results), 1):
+    for number, figure in enumerate(_figures(study, results), 1):
         files = export(figure)
         for kind, content in files.items():
             store.write(f"figures/{number}.{kind}", content)
         images.append({"data": base64.b64encode(files["png"]).decode(), "title": figure.get_suptitle()})
     return images
+
+
+def _figures(study: Study, results: StudyResults) -> Iterator[Figure]:
+    """The study's plots. Without any, the usual metrics against the last variable that holds numbers."""
+    frame = results.to_frame()
+    varying = [name for name in ("label", "model_label", *study.grid) if frame[name].nunique() > 1]
+    numeric = [name for name in varying if frame[name].dtype.kind in "if"]
+    for plot in study.plots or [Plot(numeric[-1] if numeric else None, _USUAL_METRICS)]:
+        title = plot.title or study.title
+        if study.task == "feasible_set":
+            pairs = list(zip(study.entries, results.details, strict=True))[:_MOST_SERIES]
+            sets = [_feasible_set(study.cells[entry.key], saved) for entry, saved in pairs]
+            yield sets[0].plot(*sets[1:], heights=plot.heights, title=title)
+        elif plot.x is None:
+            names = frame[varying or ["label"]].astype(str).agg(", ".join, axis=1)
+            rows = [
+                Row.from_json(row)._replace(model=title, procedure=name)
+                for row, name in zip(results.rows, names, strict=True)
+            ]
+            yield Result(tuple(rows[:_MOST_POINTS]), "").plot()
+        elif frame.metric.isin(plot.metrics).any():
+            by = [name for name in varying if name not in (plot.x, plot.panels)] or ["label"]
+            shown = frame[frame.metric.isin(plot.metrics)]
+            shown = shown[shown.groupby(by, sort=False).ngroup() < _MOST_SERIES]
+            yield plot_lines(shown, plot.x, by=by, panels=plot.panels, title=title, log=plot.log)
+
+
+def _feasible_set(cell: Cell, saved: Any) -> FeasibleSet:
+    arguments = dict(cell.arguments)
+    tolerance = arguments.pop("tolerance")
+    rows = tuple(map(Row.from_json, saved["rows"]))
+    boundary, directions, outer = (np.array(saved[name]) for name in ("boundary", "directions", "outer"))
+    return FeasibleSet(rows, saved["note"], boundary, directions, outer, Adversary(**arguments), tolerance)
 
 
 def _table(study: Study, results: StudyResults) -> dict[str, Any]:

@@ -118,12 +118,10 @@ def _with_kind_from_note(stored: dict[str, Any], note: str, is_objective: bool) 
 
 def _labelled_rows(entry: dict[str, Any], result: dict[str, Any]) -> list[dict[str, Any]]:
     """A result's rows, with the study's columns. They come by procedure, with as many for each."""
-    labels = entry["labels"]
+    labels, rows = entry["labels"], result["rows"]
     counted = {"replicates": result["replicates"]} if "replicates" in result else {}
-    rows = []
-    for index, row in enumerate(result["rows"]):
-        label = labels[index * len(labels) // len(result["rows"])]
-        rows.append(
-            entry["variables"] | row | {"model_label": entry["model_label"], "label": label} | counted
-        )
-    return rows
+    model = {"model_label": entry["model_label"]}
+    return [
+        entry["variables"] | row | model | {"label": labels[index * len(labels) // len(rows)]} | counted
+        for index, row in enumerate(rows)
+    ]

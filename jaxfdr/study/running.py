@@ -65,7 +65,7 @@ def _manifest(study: Study, team: Team) -> dict[str, Any]:
 
 
 def _update_cells(study: Study, store: Store, team: Team, progress: bool) -> None:
-    shared = Run(study, store, team, team.stop)
+    shared = Run(study, store, team)
     device = current_device()
     simulates = study.task == "simulate"
 
@@ -73,7 +73,7 @@ def _update_cells(study: Study, store: Store, team: Team, progress: bool) -> Non
         with in_float64(device), suppress(Stopped):
             (simulate_cell if simulates else solve_cell)(shared, cell)
 
-    # Side by side, small cells keep the cores busy while others plan or save.
+    # Run at once, small cells keep the cores busy while others plan or save.
     overlapping = simulates and len(team.devices) == 1 and device.platform == "cpu"
     pool = ThreadPoolExecutor(min(core_count() + 1, _MOST_CELLS_AT_ONCE) if overlapping else 1)
     cells = list(study.cells.values())

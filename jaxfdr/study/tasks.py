@@ -21,7 +21,8 @@ from jaxfdr.search.problem import Problem
 from jaxfdr.search.tuning import tune
 from jaxfdr.search.worst import worst_case
 
-_SET_ELSEWHERE = {"model", "procedure", "procedures", "replicates", "seed", "progress", "optimizer"}
+_SET_BY_THE_RUN = {"replicates", "progress"}
+_SET_ELSEWHERE = {"model", "procedure", "procedures", "seed", "optimizer", *_SET_BY_THE_RUN}
 # A cell's layout must not depend on its replicates, which can be topped up.
 _LAYOUT_REPLICATES = 1 << 20
 
@@ -58,9 +59,7 @@ class Task(NamedTuple):
             raise InputError("This task needs n under [options].")
         bound = signature_of(self.function).bind(**arguments)
         bound.apply_defaults()
-        return {
-            name: value for name, value in bound.arguments.items() if name not in ("progress", "replicates")
-        }
+        return {name: value for name, value in bound.arguments.items() if name not in _SET_BY_THE_RUN}
 
 
 def simulation_setup(arguments: Arguments) -> Setup:
@@ -89,13 +88,8 @@ def _check_feasible(arguments: Arguments) -> Checked:
 
 def _check_search(arguments: Arguments) -> Checked:
     checks.whole("starts", arguments.get("starts", 1), "[1, 24]")
-    problem = Problem.checked(
-        **{
-            name: value
-            for name, value in arguments.items()
-            if name in signature_of(Problem.checked).parameters
-        }
-    )
+    names = arguments.keys() & signature_of(Problem).parameters
+    problem = Problem(**{name: arguments[name] for name in names})
     with jax.enable_x64(True):
         if problem.over == "adaptive":
             bounded_adversary(problem)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxfdr.core.errors import InputError
+from jaxfdr.core.spec import is_built_in
 from jaxfdr.core.text import constructors_in
 
 File = str | os.PathLike[str]
@@ -60,8 +61,7 @@ def _load(module: File) -> UserCode:
         exec(compile(source, spec.origin, "exec"), vars(loaded))
     except Exception as error:
         raise InputError(f"Cannot load the module {module}: {type(error).__name__}: {error}.") from error
-    constructors = constructors_in(loaded)
-    names = {name: kind for name, kind in constructors.items() if not kind.__module__.startswith("jaxfdr.")}
+    names = {name: kind for name, kind in constructors_in(loaded).items() if not is_built_in(kind)}
     digest = hashlib.sha256(source)
     for name in sorted({kind.__module__ for kind in names.values()} - {spec.name}):
         if path := getattr(sys.modules.get(name), "__file__", None):
