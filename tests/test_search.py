@@ -9,12 +9,14 @@ from scipy import stats
 
 import jaxfdr as jf
 from jaxfdr.core import memo
+from jaxfdr.core.metrics import require_metric
 from jaxfdr.core.text import parse
 from jaxfdr.montecarlo import gradients
 from jaxfdr.numerics.draws import key_for
 from jaxfdr.search import ascent
 from jaxfdr.search.bounds import upper_bound
 from jaxfdr.search.mean_space import objective_of
+from jaxfdr.search.objective import CAREFUL, Objective
 from jaxfdr.search.problem import Candidate, Problem
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near
 
@@ -304,3 +306,37 @@ def test_a_study_refuses_an_unbounded_search_before_any_work(tmp_path):
         jf.dry_run(study)
     study.write_text(text + 'signs = "positive"\n')
     jf.dry_run(study)
+
+
+class Listed(jf.Space):
+    """Its points are its members."""
+
+    def __init__(self, *members):
+        self.members = members
+
+    def member(self, point):
+        return point
+
+    def projected(self, point):
+        return point
+
+    def starts(self):
+        return [self.members]
+
+    def neighbours(self, point, step, rng):
+        return [point]
+
+
+def test_procedures_with_the_same_numbers_keep_their_own_scores(x64):
+    model = jf.TwoPoint(10, 0.3, 2.0)
+    objective = Objective(require_metric("power"), Listed(), model)
+    streams = [jf.AlphaInvesting(jf.Geometric(0.1), sides=sides) for sides in (1, 2)]
+    for procedure in [jf.Bonferroni(0.1), jf.Uncorrected(0.1), *streams]:
+        truth = jf.exact(model, procedure).get("power").estimate
+        assert objective.score(procedure, CAREFUL) == pytest.approx(truth, rel=1e-3)
+
+
+def test_the_inflation_over_a_rival_is_in_units_of_sigma():
+    models = jf.Spikes(10, 3, 2.0), jf.Spikes(10, 3, 6.0, sigma=3.0)
+    unit, scaled = (jf.worst_case(jf.Bonferroni(), 10, over=Listed(each), versus=jf.AIC()) for each in models)
+    assert scaled.value == pytest.approx(unit.value, rel=1e-9)

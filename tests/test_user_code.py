@@ -87,6 +87,15 @@ class OnlyLaw(jf.IIDModel):
 class Wide(jf.Noise):
     def draw(self, draws, state): return knob() * draws.normal(), state
 
+class Logistic(jf.NullLaw):
+    def sf(self, statistics): return jax.nn.sigmoid(-knob() * statistics)
+    def cdf(self, statistics): return jax.nn.sigmoid(knob() * statistics)
+
+class Scores(jf.EvidenceModel):
+    n: int
+    null_law = Logistic()
+    def observe(self, draws, state): return jf.Evidence(draws.normal(), 0.0 * draws.positions), state
+
 class Callback(jf.Battery):
     def reject(self, tests):
         shape = jax.ShapeDtypeStruct(tests.pvalues.shape, bool)
@@ -153,6 +162,7 @@ CASES = {
         ]
     },
     "model": simulation("BH()", "Heights(20)"),
+    "null_law": simulation("BH()", "Scores(20)"),
     "noise": simulation("BH()", "Spikes(20, 1, 3, noise=Wide())"),
     "exact": 'task = "exact"\nmodels = "OnlyLaw(20)"\nprocedures = "BH()"',
     "worst_case": search("worst_case", "Step()"),

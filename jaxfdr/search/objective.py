@@ -103,7 +103,8 @@ class Objective:
                 value = self.value(self.expected(model, procedures, effort, simulated), model.sigma)
             return value if np.isfinite(value) else -np.inf
 
-        return float(self.recall("score", *jax.tree.leaves(point), effort, simulated, compute=compute))
+        leaves, structure = jax.tree.flatten(point)
+        return float(self.recall("score", structure, *leaves, effort, simulated, compute=compute))
 
     def scores(self, points: list[Any], effort: int, simulated: bool = False) -> np.ndarray:
         """`score` of each, on every core."""
@@ -140,5 +141,6 @@ class Objective:
 
 
 def _label(spec: Any) -> str:
-    """Tells apart two of one class, also by fields that they do not print."""
-    return repr([type(spec).__name__, *(np.asarray(leaf).tolist() for leaf in jax.tree.leaves(spec))])
+    """Tells apart two specs by their classes, static fields and numbers, which a repr may leave out."""
+    leaves, structure = jax.tree.flatten(spec)
+    return repr([structure, *(np.asarray(leaf).tolist() for leaf in leaves)])

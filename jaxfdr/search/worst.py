@@ -228,9 +228,10 @@ def _computed(
     )
     if rival:
         (risk, error), (other, other_error) = own["risk"], rival[0]["risk"]
-        ratio = objective.value([{"loss": risk}, {"loss": other}])
+        unit = model.sigma**2  # a risk is in the model's units, but an inflation in those of sigma
+        ratio = objective.value([{"loss": risk / unit}, {"loss": other / unit}])
         own = {
-            "inflation": (ratio, (error + ratio * other_error) / (1 + other)),
+            "inflation": (ratio, (error + ratio * other_error) / (unit + other)),
             "risk": own["risk"],
             "versus_risk": rival[0]["risk"],
         }

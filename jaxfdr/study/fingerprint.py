@@ -20,7 +20,7 @@ from jax import Array
 from jaxfdr.core.spec import Spec, is_built_in
 from jaxfdr.numerics.draws import ROW_MULTIPLE, Draws
 from jaxfdr.procedures.array_scores import ArrayScores
-from jaxfdr.procedures.base import Form, Tests
+from jaxfdr.procedures.base import Stream, Tests
 
 _ONLY_FOR_DATA = {"adjusted", "report", "without"}  # no study calls these
 _LANES = 8
@@ -76,10 +76,16 @@ def _stand_ins(spec: Any, parameters: list[str], n: int, unknown: Array) -> list
     def draws() -> Draws:
         return Draws(full(2, dtype="uint32"), full(_LANES, dtype="uint32"), full(dtype=int), ROW_MULTIPLE)
 
+    def state() -> Any:
+        if isinstance(spec, Stream):
+            return spec.init()
+        return spec.init(draws()) if hasattr(spec, "draw") else spec.first_state(draws())
+
     makers: dict[str, Any] = {
         "draws": draws,
-        "state": lambda: spec.init() if spec.form in Form.SEQUENTIAL else spec.init(draws()),
+        "state": state,
         "noise": lambda: full(ROW_MULTIPLE if "draws" in parameters else n, _LANES),
+        "statistics": lambda: full(ROW_MULTIPLE, _LANES),
         "tests": lambda: Tests(full(n), full(n)),
         "scores": lambda: ArrayScores(full(n), spec.sides, of_pvalues=False),
         **dict.fromkeys(("n", "level", "pvalue"), full),

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,12 @@ def read_study(path: Path, code: UserCode, replicates: float | None = None) -> S
         targets = {metric: checks.real(metric, value, "(0, inf)") for metric, value in targets.items()}
     with located("grid"):
         grid = _grid(document.get("grid", {}), code.names)
+    entries, cells = Template(document, TASKS[task], seed, code).expand(grid)
+    objectives = [cell.arguments["objective"] for cell in cells.values() if "objective" in cell.arguments]
+    known = _METRICS if TASKS[task].takes_model else dict.fromkeys([*_SEARCH_METRICS, *objectives])
     with located("plots"):
         tables = checks.instance("It", document.get("plots", []), list, "[[plots]] tables")
-        plots = [_plot(table, grid, task) for table in tables]
-    entries, cells = Template(document, TASKS[task], seed, code).expand(grid)
+        plots = [_plot(table, grid, task, known) for table in tables]
     return Study(text, title, task, seed, count, targets, grid, entries, cells, plots)
 
 
@@ -82,7 +84,7 @@ def _grid(table: Any, names: Mapping[str, Any]) -> dict[str, list[Any]]:
     return grid
 
 
-def _plot(table: Any, grid: dict[str, list[Any]], task: str) -> Plot:
+def _plot(table: Any, grid: dict[str, list[Any]], task: str, known: Collection[str]) -> Plot:
     plot = Plot(**table_of(table, [field.name for field in dataclasses.fields(Plot)]))
     checks.instance("title", plot.title, str, "text")
     checks.choice("log", plot.log, ("", "x", "y", "xy"))
@@ -93,7 +95,6 @@ def _plot(table: Any, grid: dict[str, list[Any]], task: str) -> Plot:
     x = str(checks.choice("x", plot.x, grid))
     if any(isinstance(value, str) for value in grid[x]):
         raise InputError(f"x must be a variable that holds numbers, and {x} does not.")
-    known = _METRICS if TASKS[task].takes_model else _SEARCH_METRICS
     metrics = [plot.metrics] if isinstance(plot.metrics, str) else plot.metrics or ["risk"]
     for metric in checks.instance("metrics", metrics, list, "a list"):
         if not re.fullmatch(r"fdp_q[\d.]+", str(metric)):
