@@ -150,6 +150,13 @@ def test_other_tasks(run, tmp_path, text):
     assert jf.load(tmp_path / "out").complete and (tmp_path / "out/figures/1.png").exists()
 
 
+def test_a_search_plots_its_own_objective(run, tmp_path):
+    text = 'task = "worst_case"\nprocedures = "RIC()"\ngrid.size = [2, 3]\n'
+    text += '[options]\nn = "size"\nobjective = "fdr"\nstarts = 1\n[[plots]]\nx = "size"\nmetrics = "fdr"'
+    run(text, report=True)
+    assert (tmp_path / "out/figures/1.png").exists()
+
+
 def test_a_search_resumes_where_it_stopped(run, monkeypatch):
     text = 'task = "worst-case"\nprocedures = "HardThreshold(2)"\n[options]\nn = 20\nstarts = 1'
     calls, compute, limit = [], objective.Objective.expected, np.inf

@@ -69,7 +69,7 @@ def plot_search(result: WorstCase) -> Figure:
     return figure
 
 
-def plot_process(result: WorstCase, seed: int = 0) -> Figure:
+def plot_process(result: WorstCase) -> Figure:
     """The worst mean by time and wealth, and one realisation of it."""
     model = result.model
     assert isinstance(model, AdaptiveMeans)
@@ -88,7 +88,7 @@ def plot_process(result: WorstCase, seed: int = 0) -> Figure:
         rasterized=True,
     )
     figure.colorbar(image, ax=policy, label="worst mean")
-    means, visited = _realisation(model, seed)
+    means, visited = _realisation(model)
     policy.plot(visited, color=series(1)["color"], linewidth=1.2, label="wealth in one realisation")
     policy.set(xlabel="test", ylabel="wealth", yscale="log")
     policy.legend(fontsize=8, loc="upper right")
@@ -97,12 +97,12 @@ def plot_process(result: WorstCase, seed: int = 0) -> Figure:
     return figure
 
 
-def _realisation(model: AdaptiveMeans, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _realisation(model: AdaptiveMeans) -> tuple[np.ndarray, np.ndarray]:
     """The mean of each test in one run, and the wealth before it."""
     streams = [LiveStream(rule) for rule in model.watched]
     means = np.zeros(model.n)
     wealths = np.zeros(model.n)
-    for test, noise in enumerate(np.random.default_rng(seed).normal(size=model.n)):
+    for test, noise in enumerate(np.random.default_rng(0).normal(size=model.n)):
         means[test] = model.mean_at(test, [stream.wealth for stream in streams])
         wealths[test] = streams[-1].wealth
         z = means[test] + noise

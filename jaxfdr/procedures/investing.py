@@ -60,11 +60,8 @@ class FreeForm(SpendingRule):
         super().__post_init__()
         shares = np.full(len(self.wealths), self.shares) if np.ndim(self.shares) == 0 else self.shares
         self.shares = checks.vector("FreeForm's shares", shares, RATES)
-        if (
-            len(self.shares) != len(self.wealths)
-            or len(self.shares) < 2
-            or np.any(np.diff(self.wealths) <= 0)
-        ):
+        rising = len(self.wealths) >= 2 and np.all(np.diff(self.wealths) > 0)
+        if not rising or len(self.shares) != len(self.wealths):
             raise InputError("FreeForm needs two or more rising wealths, and a share for each.")
 
     def spend(self, wealth: Array) -> Array:

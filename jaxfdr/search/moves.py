@@ -1,4 +1,4 @@
-"""Where a search starts, and the discrete moves that it tries.
+"""Where a search over means starts, and the discrete moves that it tries.
 
 0 is a local optimum for every mean, so a gradient never adds a spike or changes its sign. These moves do.
 """

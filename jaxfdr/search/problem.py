@@ -1,4 +1,4 @@
-"""What a search is asked, and the candidates that it tries."""
+"""What `worst_case` and `tune` are asked, and the points of their built-in space of means."""
 
 import copy
 from collections.abc import Callable

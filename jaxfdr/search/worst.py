@@ -1,4 +1,4 @@
-"""`worst_case`, and its result."""
+"""`worst_case` and `maximize`, and their result."""
 
 import dataclasses
 from collections.abc import Callable
