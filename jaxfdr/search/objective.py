@@ -103,7 +103,8 @@ class Objective:
                 value = self.value(self.expected(model, procedures, effort, simulated), model.sigma)
             return value if np.isfinite(value) else -np.inf
 
-        return float(self.recall("score", *jax.tree.leaves(point), effort, simulated, compute=compute))
+        leaves, structure = jax.tree.flatten(point)
+        return float(self.recall("score", structure, *leaves, effort, simulated, compute=compute))
 
     def scores(self, points: list[Any], effort: int, simulated: bool = False) -> np.ndarray:
         """`score` of each, on every core."""
@@ -130,17 +131,16 @@ class Objective:
     def _simulate(self, model: Any, procedures: list[Any], effort: int) -> list[Expected]:
         plan = planner.plan_simulation(model, procedures, self.scoring, _PLANNED_REPLICATES)
         replicates = effort // min(max(plan.tests, _LEAST_TESTS), _MOST_TESTS)
-        chunks = chunk_summaries(
-            summarise_chunk, plan, self._draw_seed, range(replicates), [current_device()]
-        )
-        sums = merged(chunks, lambda _: None).moments.sums.reshape(len(procedures), -1)[
-            np.argsort(plan.order)
-        ]
+        devices = [current_device()]
+        chunks = chunk_summaries(summarise_chunk, plan, self._draw_seed, range(replicates), devices)
+        totals = merged(chunks, lambda _: None).moments.sums.reshape(len(procedures), -1)
+        sums = totals[np.argsort(plan.order)]
         known = known_means(model, procedures[:1], self.scoring, controlled=model.has_loss)
         known = {term: np.ravel(mean)[0] for term, mean in known.items()}
         return [dict(zip(plan.job.columns, each / replicates, strict=True)) | known for each in sums]
 
 
 def _label(spec: Any) -> str:
-    """Tells apart two of one class, also by fields that they do not print."""
-    return repr([type(spec).__name__, *(np.asarray(leaf).tolist() for leaf in jax.tree.leaves(spec))])
+    """Tells apart two specs by their classes, static fields and numbers, which a repr may leave out."""
+    leaves, structure = jax.tree.flatten(spec)
+    return repr([structure, *(np.asarray(leaf).tolist() for leaf in leaves)])
