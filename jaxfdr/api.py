@@ -11,17 +11,20 @@ from jaxfdr.data.decisions import Decisions, apply, pi0, qvalues
 from jaxfdr.data.live import LiveStream
 from jaxfdr.evaluation.curves import Curves, curves
 from jaxfdr.evaluation.exact import exact
+from jaxfdr.evaluation.replay import Replicate, replicate
 from jaxfdr.evaluation.simulation import Simulation, simulate
 from jaxfdr.models.base import Model
 from jaxfdr.models.evidence import Evidence, EvidenceModel, NullLaw
 from jaxfdr.models.fixed import Means, Spikes
+from jaxfdr.models.generated import Generated
 from jaxfdr.models.markov import MarkovMeans
-from jaxfdr.models.noise import AR1, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
+from jaxfdr.models.noise import AR1, Blocks, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
 from jaxfdr.models.priors import IIDModel, NormalSlab, Prior, TwoPoint
 from jaxfdr.models.regression import Regression
 from jaxfdr.models.sets import Box, L0Ball, LpBall, WeakLpBall
+from jaxfdr.models.t_tests import OneSample, StudentLaw, TwoSample
 from jaxfdr.numerics.draws import Draws
-from jaxfdr.procedures.adaptive import Storey, WeightedBH
+from jaxfdr.procedures.adaptive import Storey, TwoStageBH, WeightedBH
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests
 from jaxfdr.procedures.batteries import (
     AIC,
@@ -37,6 +40,7 @@ from jaxfdr.procedures.batteries import (
     StepDown,
     Uncorrected,
 )
+from jaxfdr.procedures.function import Function
 from jaxfdr.procedures.investing import (
     AlphaInvesting,
     AlphaInvesting2008,

@@ -19,6 +19,7 @@ from jaxfdr.montecarlo.plan import Path, Plan, make_plan
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.numerics.runtime import current_device
 from jaxfdr.procedures.base import Form, Procedure
+from jaxfdr.procedures.sorting import sorts
 
 METHODS = ("auto", "dense", "tail")
 LONGEST_EXACT_STREAM = 100_000
@@ -49,7 +50,7 @@ def plan_simulation(
 ) -> Plan:
     """Takes the fastest path that is valid, unless `method` names one."""
     path = _choose_path(model, procedures, scoring, checks.choice("method", method, METHODS))
-    chosen = _choose_controls(model, procedures, scoring) if controls else NoControls()
+    chosen = _choose_controls(model, procedures, scoring) if controls and not path.on_arrays else NoControls()
     return make_plan(model, procedures, scoring, path, chosen, replicates, current_device())
 
 
@@ -57,8 +58,25 @@ def _choose_path(model: BaseModel, procedures: Sequence[Procedure], scoring: Sco
     has_batteries = any(each.form not in Form.SEQUENTIAL for each in procedures)
     if model.is_interactive and (has_batteries or scoring.loss is not None):
         raise InputError(f"A {type(model).__name__} needs stream procedures and squared loss.")
+    for metric in scoring.added:
+        has_no_signs = "sign_errors" in metric.terms and (model.is_interactive or model.is_hosted)
+        if has_no_signs or (model.is_interactive and scoring.decision_terms):
+            raise InputError(f"A {type(model).__name__} does not give what the metric {metric.name} needs.")
+    sorting = {each.sides for each in procedures if each.form is Form.WHOLE and sorts(each, model.n)}
+    hosted = [
+        each
+        for each in (model, *procedures)
+        if getattr(each, "is_hosted", False) or getattr(each, "form", None) is Form.HOST
+    ]
+    if method != "tail" and (sorting or hosted or scoring.decision_terms):
+        why = "The dense path draws every test, and hands on each replicate as one array."
+        if hosted:
+            why += f" {hosted[0]} runs in Python, one replicate at a time; jax.numpy would be compiled."
+        return Path(model, None, why, on_arrays=True, sorted_sides=tuple(sorted(sorting)))
     signals = model.signals() if is_orderless(model.noise_law, procedures) else None
-    lacking = _tail_obstacle(model, procedures, signals)
+    lacking = (
+        "metrics of the totals" if scoring.decision_terms else _tail_obstacle(model, procedures, signals)
+    )
     if not lacking and method != "dense" and (method == "tail" or model.n > _MOST_TESTS_ALWAYS_DRAWN):
         assert signals is not None
         if tail := plan_tail(signals, procedures):
@@ -97,7 +115,7 @@ def _tail_obstacle(model: BaseModel, procedures: Sequence[Any], signals: Any) ->
 
 def _choose_controls(model: Any, procedures: Sequence[Any], scoring: Scoring) -> Controls:
     """Controls that serve every procedure of the call. Serving some would spoil the pairing with the rest."""
-    if not model.noise_law.is_standard:
+    if not (model.is_additive and model.noise_law.is_standard):
         return NoControls()
     if all(each.form in Form.STEP_UP | Form.SINGLE_STEP for each in procedures):
         signals = model.signals()
@@ -118,7 +136,7 @@ def exact_obstacle(model: Any, procedure: Procedure) -> str | None:
     """What stands in the way of an exact evaluation, or None."""
     name = type(procedure).__name__
     recipe = RECIPES.get(procedure.form)
-    if model.mean_law is MeanLaw.NONE or model.is_interactive:
+    if model.mean_law is MeanLaw.NONE or not model.is_additive:
         return f"under {type(model).__name__}"
     if not model.noise_law.is_standard:
         return f"under {type(model.noise).__name__} noise"

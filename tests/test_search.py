@@ -9,7 +9,7 @@ from scipy import stats
 
 import jaxfdr as jf
 from jaxfdr.core import memo
-from jaxfdr.core.metrics import require_metric
+from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.core.text import parse
 from jaxfdr.montecarlo import gradients
 from jaxfdr.numerics.draws import key_for

@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     false_rejections: Any
     loss: Any
     oracle_loss: Any
+    sign_errors: Any
 
     @property
     def true_rejections(self) -> Any:
@@ -42,15 +43,24 @@ class Outcome(NamedTuple):
     def any_false(self) -> Any:
         return self.false_rejections.clip(max=1)
 
-    def value_of(self, term: "Term") -> Any:
+    def value_of(self, term: Any) -> Any:
         """A term in each replicate. A function sees one replicate at a time."""
         if isinstance(term, str):
             return getattr(self, term)
         return jnp.vectorize(lambda *fields: term(Outcome(*fields)))(*self)
 
 
-#: A number for each replicate: the name of an attribute of `Outcome`, or a function of the outcome.
-Term = str | Callable[[Outcome], Any]
+@dataclasses.dataclass(frozen=True)
+class OfDecisions:
+    """A function of one replicate's (rejected, is_null), and whether JAX can compile it."""
+
+    name: str
+    function: Callable[[Any, Any], Any]
+    compiles: bool
+
+
+#: A number for each replicate: the name of an attribute of `Outcome`, or a function of that or the decisions.
+Term = str | Callable[[Outcome], Any] | OfDecisions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,21 +121,12 @@ def usual_metrics(eta: Any = 1.0, loss_unit: Any = 1.0) -> dict[str, Metric]:
     return {metric.name: metric for metric in metrics}
 
 
-def require_metric(metric: Any) -> Metric:
-    """A metric, given as itself or by name."""
-    if isinstance(metric, str):
-        return usual_metrics()[checks.choice("metric", metric, usual_metrics())]
-    return checks.instance("A metric", metric, Metric, "a name or a Metric")
-
-
 def _exponent(_: str, value: Any) -> float | None:
     exponent = checks.real("loss", 2 if value is None else value, "(0, 2]")
     return None if exponent == 2 else exponent
 
 
-def _added(_: str, value: Any) -> tuple[Metric, ...]:
-    listed = value if isinstance(value, list | tuple) else [value]
-    added = tuple(require_metric(each) for each in listed if each not in list(usual_metrics()))
+def _added(_: str, added: tuple[Metric, ...]) -> tuple[Metric, ...]:
     names = [*usual_metrics(), *(each.name for each in added)]
     if len(set(names)) < len(names):
         raise InputError(f"Two metrics are called {max(names, key=names.count)}; rename one.")
@@ -165,6 +166,11 @@ class Scoring(Spec):
             return (mean != 0).astype(mean.dtype)
         keeping = 1 if self.loss is None else self.loss_of_keeping.astype(mean.dtype)
         return self.loss_of(mean).clip(max=keeping)
+
+    @property
+    def decision_terms(self) -> list[OfDecisions]:
+        """The terms that need every test's decision."""
+        return [term for each in self.added for term in each.terms if isinstance(term, OfDecisions)]
 
     def metrics(self, sigma: Any = 1.0, has_loss: bool = True) -> dict[str, Metric]:
         """The metrics of a table. Those that need a loss are left out if the model has none."""

@@ -1,15 +1,17 @@
 """Runs a user's method as the engines will, and turns what goes wrong into a plain error."""
 
 import functools
+import pickle
+import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, subjaxprs
 
 from jaxfdr.core.errors import InputError, shorten
+from jaxfdr.core.functions import name_of, references, uses_jax
 from jaxfdr.core.spec import with_array_leaves
 
 _NUMPY_GENERATORS = {"default_rng", "RandomState"}
@@ -56,42 +58,89 @@ def blaming(method: str) -> Iterator[None]:
         raise InputError(f"{method} raised {type(error).__name__}: {cause}.") from error
 
 
-def _draws_numbers(jaxpr: Jaxpr) -> bool:
-    own = any(
-        equation.primitive.name in ("random_bits", "threefry2x32", "random_gamma") for equation in jaxpr.eqns
+def _draws_numbers(jaxpr: Any) -> bool:
+    return any(map(_draws, jaxpr.eqns))
+
+
+def _draws(equation: Any) -> bool:
+    inner = (
+        getattr(each, "jaxpr", each) for each in jax.tree.leaves(equation.params) if hasattr(each, "eqns")
     )
-    return own or any(map(_draws_numbers, subjaxprs(jaxpr)))
+    return equation.primitive.name in ("random_bits", "threefry2x32", "random_gamma") or any(
+        map(_draws_numbers, inner)
+    )
+
+
+def _has_fixed_key(jaxpr: Any) -> bool:
+    """Whether it draws random numbers that do not stem from a key among its arguments."""
+    fresh = {each for each in jaxpr.invars if _is_key(each.aval)}
+    for equation in jaxpr.eqns:
+        if any(atom in fresh for atom in equation.invars if not hasattr(atom, "val")):
+            fresh.update(equation.outvars)
+        elif _draws(equation):
+            return True
+    return False
+
+
+def _is_key(value: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
+
+
+def _trace(function: Callable[..., Any], written: Any, *arguments: Any) -> tuple[Any, bool, bool]:
+    """The shapes that `function` returns, and whether the `written` code draws from NumPy or a fixed key.
+
+    Compiled code is traced once, so either would give one fixed number for all replicates.
+    """
+    kinds = np.random.Generator, np.random.RandomState
+    generators = [each for each in references(written) if isinstance(each, kinds)]
+
+    def states() -> bytes:
+        return pickle.dumps((generators, np.random.get_state(), random.getstate()))
+
+    before = states()
+    # A new function each time, or JAX would return its first trace.
+    traces = [jax.make_jaxpr(lambda *each: function(*each), return_shape=True)(*arguments) for _ in range(2)]
+    (first, shapes), (second, _) = traces
+    names = getattr(getattr(written, "__code__", None), "co_names", ())
+    varies = before != states() or list(_numbers(first)) != list(_numbers(second))
+    return shapes, varies or not _NUMPY_GENERATORS.isdisjoint(names), _has_fixed_key(first.jaxpr)
+
+
+def _frozen(name: str) -> InputError:
+    return InputError(
+        f"{name} makes its own random numbers, which would be frozen into one draw for all replicates; take "
+        "a model's from draws and a procedure's from its key, and keep anything fixed in a field."
+    )
 
 
 def traced_shapes(owner: Any, name: str, *arguments: Any) -> Any:
-    """The shapes that the method `name` of `owner` returns.
-
-    Compiled code is traced once, so a random number that the method makes itself would be one fixed
-    number for all replicates. That is refused.
-    """
+    """The shapes that the method `name` of `owner` returns."""
     method = f"{type(owner).__name__}.{name}"
     with blaming(method):
-        # A new function each time, or JAX would return its first trace.
-        traces = (
-            jax.make_jaxpr(lambda own, *rest: getattr(own, name)(*rest), return_shape=True) for _ in "12"
+        shapes, *frozen = _trace(
+            lambda own, *rest: getattr(own, name)(*rest), getattr(type(owner), name), owner, *arguments
         )
-        (first, shapes), (second, _) = (trace(owner, *arguments) for trace in traces)
-    names = getattr(getattr(getattr(type(owner), name), "__code__", None), "co_names", ())
-    if (
-        _draws_numbers(first.jaxpr)
-        or _NUMPY_GENERATORS.intersection(names)
-        or not all(map(np.array_equal, _numbers(first), _numbers(second)))
-    ):
-        raise InputError(
-            f"{method} makes its own random numbers, which would be frozen into one draw for all replicates; "
-            "take a model's from draws, and keep anything fixed in a field."
-        )
+    if any(frozen):
+        raise _frozen(method)
     return shapes
 
 
+def compiled_shapes(call: Callable[..., Any], function: Any, *arguments: Any) -> Any:
+    """The shapes that `call` returns, or None if the user's `function` in it must run on the host."""
+    if not uses_jax(function):
+        return None
+    try:
+        with jax.enable_x64(True):
+            shapes, is_random, has_fixed_key = _trace(call, function, *arguments)
+    except Exception:  # on the host it may work, and if not, its error can name a replicate
+        return None
+    if has_fixed_key:
+        raise _frozen(name_of(function))
+    return None if is_random else shapes
+
+
 def _bytes(value: Any) -> bytes:
-    is_key = jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
+    return np.asarray(jax.random.key_data(value) if _is_key(value) else value).tobytes()
 
 
 def _numbers(closed: Any) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxfdr.core.errors import InputError, shorten, unknown
+from jaxfdr.core.functions import name_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,13 +100,21 @@ class Result(ShownAsText):
     note: str
     #: Why this engine and path were chosen, and what would be faster.
     why: str = dataclasses.field(default="", kw_only=True)
+    #: Each procedure's own name, where the rows hold its label.
+    names: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
 
     def get(self, metric: str, procedure: Any = None) -> Row:
-        """One row. Name the procedure, by itself or by its index, if there are several."""
+        """One row. Name the procedure, by itself, its label or its index, if there are several."""
         rows = [row for row in self.rows if row.metric == metric]
         if not rows:
             raise unknown("metric", metric, dict.fromkeys(row.metric for row in self.rows))
-        return rows[procedure_index([row.procedure for row in rows], procedure)]
+        return rows[self._index([row.procedure for row in rows], procedure)]
+
+    def _index(self, labels: Sequence[str], procedure: Any) -> int:
+        name = name_of(procedure) if callable(procedure) else str(procedure)
+        if name not in labels and self.names.count(name) == 1:
+            return self.names.index(name)
+        return procedure_index(labels, name if callable(procedure) else procedure)
 
     def to_frame(self) -> "pd.DataFrame":
         """The rows as a tidy pandas frame."""

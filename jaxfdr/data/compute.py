@@ -11,12 +11,15 @@ import numpy as np
 from jax import Array
 
 from jaxfdr.core.errors import InputError
+from jaxfdr.core.functions import takes
+from jaxfdr.core.host_calls import HostCall
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.data.precision import restore_ties, traced_rounding, with_float64
 from jaxfdr.data.sorting import FallingScores, ascending_order
 from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.draws import key_for
 from jaxfdr.procedures.base import Form, Procedure, Tests, Thresholding
-from jaxfdr.procedures.decide import rejections, run_stream, score_values
+from jaxfdr.procedures.decide import decisions, run_stream, score_values
 from jaxfdr.procedures.vetting import require_levels
 
 # Between these lengths an array is padded to a power of two, so that many lengths share compiled code.
@@ -27,11 +30,12 @@ _MOST_ADJUSTED_COMPILED = 1 << 13
 _LEAST_ADJUSTED_COMPILED = 1e-290
 
 
-def make_tests(values: Any, is_z: bool, sides: int) -> Tests:
+def make_tests(values: Any, is_z: bool, sides: int, key: Any = None) -> Tests:
     """Both forms of the tests, from one."""
+    key = None if key is None else jax.random.wrap_key_data(key, impl="threefry2x32")
     if is_z:
-        return Tests(gaussian.pvalue(values, sides), values)
-    return Tests(values, gaussian.cutoff(values, sides), signed=False)
+        return Tests(gaussian.pvalue(values, sides), values, key=key)
+    return Tests(values, gaussian.cutoff(values, sides), signed=False, key=key)
 
 
 def _agreeing(adjusted: Any, rejected: Any, rate: Any) -> Any:
@@ -44,18 +48,20 @@ def _agreeing(adjusted: Any, rejected: Any, rate: Any) -> Any:
 
 
 def traced_results(
-    procedure: Procedure, values: Any, is_z: bool, sigma: Any, rounding: float
+    procedure: Procedure, values: Any, is_z: bool, sigma: Any, rounding: float, seed: int = 0
 ) -> dict[str, Any]:
     """Everything that `apply` reports, in JAX alone. What the caller does not use is never computed.
 
     `rounding` is the relative error with which concrete `values` were given. "z" is in units of `sigma`.
     """
+    if procedure.form is Form.HOST:
+        raise InputError(f"{procedure} cannot run under jit, vmap or grad unless it is written in jax.numpy.")
     rounding = max(rounding, traced_rounding((procedure, values, sigma)))
 
     def results(procedure: Procedure, values: Any, sigma: Any) -> dict[str, Any]:
         values = jnp.array(values, float)
         tested = values / sigma if is_z else restore_ties(procedure, values, rounding)
-        found = _results(procedure, tested, is_z, rounding)
+        found = _results(procedure, tested, is_z, rounding, key_for(seed, 0))
         if "adjusted" in found:
             found["rate"] = jnp.asarray(procedure.rate(jnp.sum(~jnp.isnan(values)).astype(float)))
         return found | ({"z": tested} if is_z else {"pvalues": values})
@@ -69,14 +75,16 @@ def traced_results(
     return found
 
 
-def _results(procedure: Any, values: Array, is_z: bool, rounding: float) -> dict[str, Any]:
-    tests = make_tests(values, is_z, procedure.sides)
+def _results(procedure: Any, values: Array, is_z: bool, rounding: float, key: Any = None) -> dict[str, Any]:
+    tests = make_tests(values, is_z, procedure.sides, key)
     n = jnp.sum(~jnp.isnan(values)).astype(values.dtype)
     found: dict[str, Any] = procedure.report(tests) | {"pvalues": tests.pvalues}
     if procedure.form in Form.SEQUENTIAL:
         found["levels"], found["rejected"] = run_stream(procedure, tests, rounding)
     else:
-        found["rejected"] = rejections(procedure, tests, rounding)
+        found["rejected"], estimates = decisions(procedure, tests, rounding)
+        if is_z and estimates is not None:
+            found["estimates"] = estimates
     if procedure.form is Form.WHOLE:
         # Ordered, as the first cause is the one to name and JAX sorts the keys of a plain dict.
         found["refusals"] = OrderedDict(procedure.refusals(tests))
@@ -95,7 +103,9 @@ _compiled_results = jax.jit(_results, static_argnums=(2, 3))
 _compiled_pvalues = jax.jit(gaussian.pvalue, static_argnums=1)
 
 
-def concrete_results(procedure: Any, values: np.ndarray, is_z: bool, rounding: float) -> dict[str, Any]:
+def concrete_results(
+    procedure: Any, values: np.ndarray, is_z: bool, rounding: float, seed: int = 0
+) -> dict[str, Any]:
     """The same for float64 NumPy values, in units of sigma."""
     missing = np.isnan(values)
     present = values[~missing] if missing.any() else values
@@ -106,7 +116,18 @@ def concrete_results(procedure: Any, values: np.ndarray, is_z: bool, rounding: f
     if procedure.form in Form.THRESHOLD:
         found = _by_sorting(procedure, present, is_z, rounding)
     elif procedure.form is Form.WHOLE:
-        found = _compiled_results(with_array_leaves(procedure.without(missing)), present, is_z, rounding)
+        battery = with_array_leaves(procedure.without(missing))
+        found = _compiled_results(battery, present, is_z, rounding, key_for(seed, 0))
+    elif procedure.form is Form.HOST:
+        pvalues = _pvalues(present, procedure.sides) if is_z else present
+        call = HostCall(
+            procedure.function,
+            repr(procedure),
+            seed,
+            len(present),
+            takes_rng=takes(procedure.function, "rng"),
+        )
+        found = {"pvalues": pvalues, "rejected": call.rejections([None], pvalues[None])[0][0]}
     else:
         found = _compiled_results(with_array_leaves(procedure), _padded(present), is_z, rounding)
         require_levels(procedure, np.asarray(found["levels"])[: len(present)])
@@ -136,11 +157,15 @@ def _padded(values: np.ndarray) -> np.ndarray:
     return padded
 
 
+def _pvalues(z: np.ndarray, sides: int) -> np.ndarray:
+    return np.asarray(_compiled_pvalues(_padded(z), sides))[: len(z)]
+
+
 def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool, rounding: float) -> dict[str, Any]:
     """Sorts on the host, as NumPy's sort is many times faster than XLA's."""
     n = len(values)
     if is_z:
-        pvalues = np.asarray(_compiled_pvalues(_padded(values), procedure.sides))[:n]
+        pvalues = _pvalues(values, procedure.sides)
         order = np.argsort(-np.abs(values) if procedure.sides == 2 else -values)
         ordered = values[order]
     else:

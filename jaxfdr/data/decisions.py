@@ -76,12 +76,19 @@ class Decisions(ShownAsText):
 
 
 def apply(
-    procedure: Procedure, pvalues: Any = None, *, z: Any = None, column: Any = None, sigma: float = 1.0
+    procedure: Any,
+    pvalues: Any = None,
+    *,
+    z: Any = None,
+    column: Any = None,
+    sigma: float = 1.0,
+    seed: int = 0,
 ) -> Decisions:
     """Runs `procedure` on p-values, or on z-scores with standard deviation `sigma`.
 
     Either can be an array, a pandas Series or DataFrame, or the path of a delimited text file. A table
     given as `pvalues` is read as z-scores if its column has a name such as z. Works under `jit` and `vmap`.
+    Only a randomised procedure uses `seed`.
     """
     if (pvalues is None) == (z is None):
         raise InputError("Give either p-values or z-scores.")
@@ -97,13 +104,13 @@ def apply(
         source = read_source(data, is_z, column)
     if not source.is_z and (checks.is_traced(sigma) or sigma != 1):
         raise InputError("sigma applies to z-scores, not to p-values.")
-    require_procedure(procedure, len(source.values))
+    procedure, seed = require_procedure(procedure, len(source.values)), checks.seed(seed)
     if checks.is_traced((procedure, source.values, sigma)):
-        found = traced_results(procedure, source.values, source.is_z, sigma, source.rounding)
+        found = traced_results(procedure, source.values, source.is_z, sigma, source.rounding, seed)
         return _decisions(procedure, found, sigma, source=None)
     values = source.values / sigma if source.is_z else source.values
     with sequential_float64() if procedure.form in Form.SEQUENTIAL else jax.enable_x64(True):
-        found = concrete_results(procedure, values, source.is_z, source.rounding)
+        found = concrete_results(procedure, values, source.is_z, source.rounding, seed)
         return _decisions(procedure, found, sigma, source)
 
 
@@ -111,12 +118,15 @@ def _decisions(procedure: Procedure, found: dict[str, Any], sigma: Any, source: 
     """Traced results have no `source`."""
     z = found.pop("z", None)
     rejected = found.pop("rejected")
+    estimates = found.pop("estimates", None)
+    if estimates is None and z is not None:
+        estimates = _estimates(procedure, z, rejected)
     return Decisions(
         rejected=rejected,
         pvalues=found.pop("pvalues"),
         adjusted=found.pop("adjusted", None),
         levels=found.pop("levels", None),
-        estimates=None if z is None else sigma * _estimates(procedure, z, rejected),
+        estimates=None if estimates is None else sigma * estimates,
         details=found,
         procedure=type(procedure).__name__ if source is None else repr(procedure),
         source=source,

@@ -1,7 +1,6 @@
 """`curves`: the wealth, FDR and power of streams against time."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfdr.core import checks
-from jaxfdr.core.metrics import Metric, Scoring, require_metric
+from jaxfdr.core.metrics import Metric, Scoring
+from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.core.results import Result, Row
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.evaluation.progress import progress_bar
@@ -22,7 +22,7 @@ from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.numerics.runtime import local_devices
 from jaxfdr.planner import plan_simulation
 from jaxfdr.procedures.base import Stream
-from jaxfdr.procedures.vetting import procedure_list, require_stream
+from jaxfdr.procedures.vetting import Procedures, labelled_procedures, require_stream
 
 _METRICS = [Metric("wealth", "wealth", smallest=0), *map(require_metric, ("fdr", "power"))]
 _COLUMNS = ("rejections", *(term for metric in _METRICS for term in metric.terms))
@@ -48,7 +48,7 @@ class Curves(Result):
     def _at(self, time: int) -> Result:
         checks.choice("time", time, dict.fromkeys(self.times))
         rows = tuple(row for row, each in zip(self.rows, self.times, strict=True) if each == time)
-        return Result(rows, f"After test {time}; to_frame() has every time. {self.note}")
+        return Result(rows, f"After test {time}; to_frame() has every time. {self.note}", names=self.names)
 
     def __repr__(self) -> str:
         return repr(self._at(max(self.times)))
@@ -63,7 +63,7 @@ def _payout(stream: Stream) -> jax.Array:
 
 def curves(
     model: EvidenceModel,
-    procedures: Stream | Sequence[Stream],
+    procedures: Procedures,
     replicates: float = 10_000,
     seed: int = 0,
     *,
@@ -76,20 +76,22 @@ def curves(
     )
     count = checks.replicates(replicates)
     seed = checks.seed(seed)
-    streams = [require_stream(each, model.n) for each in procedure_list(procedures, model.n)]
+    labels, listed = labelled_procedures(procedures, model.n)
+    streams = [require_stream(each, model.n) for each in listed]
     points = min(checks.whole("points", points, "[1, 1000]"), model.n)
     times = np.arange(1, points + 1) * model.n // points
     rows = []
     with jax.enable_x64(True), progress_bar("Simulating", count * len(streams), progress) as report:
-        for stream in streams:
+        for label, stream in zip(labels, streams, strict=True):
             plan = plan_simulation(model, [stream], Scoring(), count)
             plan = plan._replace(job=dataclasses.replace(plan.job, columns=_COLUMNS))
             chunks = chunk_summaries(summarise_readings, plan, seed, range(count), local_devices(), times)
             size, *parts = merged(chunks, report).moments
-            labels, payout = (repr(model), repr(stream)), _payout(with_array_leaves(stream))
+            payout = _payout(with_array_leaves(stream))
             for time, sums, products in zip(times, *parts, strict=True):
                 moments = Moments(size, sums[None], np.nan_to_num(products))
                 estimates = Estimates.of(moments, _COLUMNS, _METRICS, time, {"wealth": payout})
-                rows += [Row(*labels, each.name, *estimates.figure(each, 0)) for each in _METRICS]
+                rows += [Row(repr(model), label, each.name, *estimates.figure(each, 0)) for each in _METRICS]
     note = f"{count:,} replicates, seed {seed}; low and high are a 95% interval."
-    return Curves(tuple(rows), note, tuple(np.tile(np.repeat(times, len(_METRICS)), len(streams)).tolist()))
+    row_times = tuple(np.tile(np.repeat(times, len(_METRICS)), len(streams)).tolist())
+    return Curves(tuple(rows), note, row_times, names=tuple(map(repr, streams)))

@@ -1,6 +1,6 @@
 """`exact`, and its derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -20,7 +20,7 @@ from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
 from jaxfdr.planner import plan_exact
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.procedures.vetting import procedure_list
+from jaxfdr.procedures.vetting import Procedures, labelled_procedures
 
 
 def _refined(
@@ -63,20 +63,20 @@ def _differentiable(model: BaseModel, procedure: Procedure, scoring: Scoring, to
 
 def checked_arguments(
     model: Any, procedures: Any, tolerance: Any, eta: Any, oracle: Any
-) -> tuple[BaseModel, list[Procedure], Scoring, float]:
+) -> tuple[BaseModel, list[Procedure], list[str], Scoring, float]:
     """The arguments of `exact`, if it can serve them."""
     model = require_model(model)
-    procedures = procedure_list(procedures, model.n)
+    labels, procedures = labelled_procedures(procedures, model.n)
     if not checks.is_traced((model, procedures)):
         for procedure in procedures:
             plan_exact(model, procedure)
     scoring = Scoring(eta, oracle=checks.choice("oracle", oracle, ("ideal", "count")))
-    return model, procedures, scoring, checks.tolerance(tolerance)
+    return model, procedures, labels, scoring, checks.tolerance(tolerance)
 
 
 def exact(
     model: BaseModel,
-    procedures: Procedure | Sequence[Procedure],
+    procedures: Procedures,
     *,
     tolerance: float = 1e-3,
     eta: float = 1.0,
@@ -87,25 +87,27 @@ def exact(
 
     Under `jax.grad`, each row's `estimate` is differentiable in the model's and the procedure's numbers.
     """
-    model, procedures, scoring, tolerance = checked_arguments(model, procedures, tolerance, eta, oracle)
+    model, procedures, labels, scoring, tolerance = checked_arguments(
+        model, procedures, tolerance, eta, oracle
+    )
     rows = []
     if checks.is_traced((model, procedures)):
-        for index, procedure in enumerate(procedures):
+        for label, procedure in zip(labels, procedures, strict=True):
             figures: Any = zip(
                 scoring.metrics(), _differentiable(model, procedure, scoring, tolerance), strict=True
             )
-            rows += [Row("", str(index), name, value, 0, value, value, "computed") for name, value in figures]
+            rows += [Row("", label, name, value, 0, value, value, "computed") for name, value in figures]
         return Result(tuple(rows), "Traced figures.")
     met = True
     with jax.enable_x64(True), progress_bar("Computing", len(procedures), progress) as report:
-        for procedure in procedures:
+        for label, procedure in zip(labels, procedures, strict=True):
             refined, _ = _refined(model, procedure, scoring, tolerance)
             figures = zip(scoring.metrics(), refined.values, refined.errors, strict=True)
             rows += [
-                bracketed(repr(model), repr(procedure), name, value, error, refined.met)
+                bracketed(repr(model), label, name, value, error, refined.met)
                 for name, value, error in figures
             ]
             met &= refined.met
             report(1)
     why = " ".join(f"{each} is computed by {plan_exact(model, each).method}." for each in procedures)
-    return Result(tuple(rows), f"Exact; {error_note(met)}", why=why)
+    return Result(tuple(rows), f"Exact; {error_note(met)}", why=why, names=tuple(map(repr, procedures)))

@@ -10,7 +10,8 @@ import numpy as np
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.metrics import Metric, Scoring, Term
-from jaxfdr.core.results import Result, Row, procedure_index
+from jaxfdr.core.named_metrics import added_metrics
+from jaxfdr.core.results import Result, Row
 from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
@@ -24,7 +25,7 @@ from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.numerics.runtime import local_devices
 from jaxfdr.planner import plan_simulation
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.procedures.vetting import procedure_list
+from jaxfdr.procedures.vetting import Procedures, labelled_procedures
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +45,7 @@ class Simulation(Result):
     def differences(self, baseline: Any = 0) -> Result:
         """Each other procedure minus `baseline`, with standard errors from pairing the replicates."""
         model, labels = self.rows[0].model, self._labels
-        base = procedure_index(labels, baseline)
+        base = self._index(labels, baseline)
         rows = tuple(
             Row(model, f"{label} - {labels[base]}", name, *self._estimates.difference(metric, index, base))
             for index, label in enumerate(labels)
@@ -55,7 +56,7 @@ class Simulation(Result):
 
     def risk_ratio(self, procedure: Any, baseline: Any) -> Row:
         """The inflation of `procedure` with `baseline` in the oracle's place."""
-        above, below = (procedure_index(self._labels, each) for each in (procedure, baseline))
+        above, below = (self._index(self._labels, each) for each in (procedure, baseline))
         return Row(*self.get("inflation", above)[:3], *self._estimates.loss_ratio(above, below))
 
     def to_dict(self) -> dict[str, Any]:
@@ -65,7 +66,7 @@ class Simulation(Result):
 
 def simulate(
     model: BaseModel,
-    procedures: Procedure | Sequence[Procedure],
+    procedures: Procedures,
     replicates: float = 100_000,
     seed: int = 0,
     *,
@@ -73,13 +74,14 @@ def simulate(
     eta: float = 1.0,
     loss: float = 2.0,
     oracle: str = "ideal",
-    metrics: Sequence[Metric | str] = (),
+    metrics: Any = (),
     quantiles: Sequence[float] = (),
     controls: bool = True,
     progress: bool = True,
 ) -> Simulation:
     """Estimates every metric of each procedure under `model`. All procedures see the same draws.
 
+    `procedures` is one, a list, or a dict from label to procedure. A function of the p-values will do.
     `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid and n > 64.
     `eta` is the constant in mfdr = E V / (eta + E R), and `loss` the exponent r in |error|^r.
     `oracle` is "ideal", "count" or "threshold". `metrics` adds rows to the usual ones, and `quantiles`
@@ -88,10 +90,15 @@ def simulate(
     count = checks.replicates(replicates)
     seed = checks.seed(seed)
     with jax.enable_x64(True):
-        scoring = Scoring(eta, loss, oracle, metrics)  # type: ignore[arg-type]
+        scoring = scoring_for(model, eta, loss, oracle, metrics)
         setup = Setup.of(model, procedures, scoring, count, method, quantiles, controls)
         with progress_bar("Simulating", count, progress) as report:
             return setup.run(count, seed, report)
+
+
+def scoring_for(model: Any, eta: Any, loss: Any, oracle: Any, metrics: Any) -> Scoring:
+    """These arguments of `simulate`, checked."""
+    return Scoring(eta, loss, oracle, added_metrics(metrics, require_model(model).n, model.is_shared()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +106,7 @@ class Setup:
     """A checked simulation that is ready to run. `known` holds the means that it need not estimate."""
 
     model: BaseModel
+    labels: list[str]
     procedures: list[Procedure]
     scoring: Scoring
     quantiles: np.ndarray
@@ -116,15 +124,14 @@ class Setup:
         controls: bool = True,
     ) -> "Setup":
         model = require_model(model)
-        procedures = procedure_list(procedures, model.n)
+        labels, procedures = labelled_procedures(procedures, model.n)
         quantiles = checks.vector("quantiles", np.atleast_1d(quantiles), "(0, 1)", empty=True)
         plan = plan_simulation(
             model, procedures, scoring, replicates, method, checks.flag("controls", controls)
         )
         plan = plan._replace(job=dataclasses.replace(plan.job, keeps_histogram=len(quantiles) > 0))
-        return Setup(
-            model, procedures, scoring, quantiles, plan, known_means(model, procedures, scoring, False)
-        )
+        known = known_means(model, procedures, scoring, controlled=False)
+        return Setup(model, labels, procedures, scoring, quantiles, plan, known)
 
     def summaries(self, seed: int, replicates: range, devices: Sequence[Any]) -> Iterator[Summary]:
         return chunk_summaries(summarise_chunk, self.plan, seed, replicates, devices)
@@ -137,7 +144,7 @@ class Setup:
         estimates = self._estimates(summary.moments, list(metrics.values()))
         model = repr(self.model)
         rows = []
-        for index, label in enumerate(map(repr, self.procedures)):
+        for index, label in enumerate(self.labels):
             rows += [
                 Row(model, label, name, *estimates.figure(each, index)) for name, each in metrics.items()
             ]
@@ -147,7 +154,10 @@ class Setup:
                 rows.append(Row(model, label, f"fdp_q{100 * probability:g}", *figure))
         count, method = estimates.replicates, self.plan.method
         note = f"{count:,} replicates, seed {seed}, {method} path; low and high are a 95% interval."
-        return Simulation(tuple(rows), note, count, seed, method, estimates, metrics, why=self.plan.why)
+        names = tuple(map(repr, self.procedures))
+        return Simulation(
+            tuple(rows), note, count, seed, method, estimates, metrics, why=self.plan.why, names=names
+        )
 
     def _estimates(self, moments: Moments, metrics: list[Metric]) -> Estimates:
         if not np.isfinite(moments.products).all():

@@ -54,7 +54,7 @@ class MeanLaw(enum.Enum):
 
 
 class NoiseLaw(NamedTuple):
-    """Whether each test's noise is N(0, 1), whether they are independent, and whether order is immaterial.
+    """Whether each null's z-score is N(0, 1), whether they are independent, and whether order is immaterial.
 
     E |noise|^r is finite for every r below `moments`.
     """
@@ -89,10 +89,23 @@ class BaseModel(Spec):
     is_interactive: eqx.AbstractClassVar[bool]
     #: Whether its evidence has errors, and so a risk.
     has_loss: ClassVar[bool] = False
+    #: Whether its z-scores are effect + error, so that its evidence leaves them out.
+    is_additive: ClassVar[bool] = False
+    #: Whether a function on the host draws it.
+    is_hosted: ClassVar[bool] = False
     #: The unit of its effects and errors.
     sigma = 1.0
     sealed: ClassVar = dict.fromkeys(
-        ("mean_law", "noise_law", "group_law", "marginal", "signals", "is_shared", "is_additive"),
+        (
+            "mean_law",
+            "noise_law",
+            "group_law",
+            "marginal",
+            "signals",
+            "is_shared",
+            "is_additive",
+            "is_hosted",
+        ),
         "state the law of the means in an IIDModel's law",
     )
 
@@ -125,6 +138,10 @@ class BaseModel(Spec):
         """The law of the non-zero means, if it has that form."""
         return None
 
+    def is_shared(self) -> bool:
+        """Whether its effects are one column, shaped (rows, 1), for all replicates."""
+        return False
+
 
 class EvidenceModel(BaseModel):
     """Tests of any kind. A subclass declares the field `n`, and defines `observe`.
@@ -133,8 +150,6 @@ class EvidenceModel(BaseModel):
     """
 
     is_interactive: ClassVar[bool] = False
-    #: Whether its evidence leaves out the statistics.
-    is_additive: ClassVar[bool] = False
 
     @property
     def null_law(self) -> NullLaw | None:
@@ -147,10 +162,6 @@ class EvidenceModel(BaseModel):
     @abstractmethod
     def observe(self, draws: Draws, state: Any) -> tuple[Evidence, Any]:
         """The tests of one tile, and the next state."""
-
-    def is_shared(self) -> bool:
-        """Whether its effects are one column, shaped (rows, 1), for all replicates."""
-        return False
 
 
 class InteractiveModel(BaseModel):

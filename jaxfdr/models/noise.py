@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
-from jaxfdr.core.spec import Spec, checked, derived, is_built_in, real
+from jaxfdr.core.spec import Spec, checked, derived, is_built_in, real, whole
 from jaxfdr.models.evidence import NoiseLaw
 from jaxfdr.numerics.draws import Draws
 
@@ -19,7 +20,7 @@ LARGEST_COVARIANCE = 5000
 class Noise(Spec):
     """Draws the noise of each tile in turn, in units of sigma."""
 
-    sealed: ClassVar = {"law": "define init and draw alone"}
+    sealed: ClassVar = dict.fromkeys(("law", "has_one_factor", "one_factor"), "define init and draw alone")
 
     @property
     def law(self) -> NoiseLaw:
@@ -27,13 +28,22 @@ class Noise(Spec):
         return NoiseLaw(normal=is_built_in(self))
 
     @property
-    def size(self) -> int | None:
+    def described_tests(self) -> int | None:
         """The number of tests that the noise describes, or None for any number."""
         return None
 
+    @property
+    def has_one_factor(self) -> bool:
+        """Whether each test is normal, and depends on the others through at most one common factor."""
+        return self.law.is_standard
+
+    def one_factor(self, draws: Draws) -> tuple[Any, int | None]:
+        """If so, the tile's loadings, and how many consecutive tests share a factor, or None for all."""
+        return 0.0, None
+
     def require_size(self, size: int) -> None:
-        if self.size not in (None, size):
-            raise InputError(f"The noise describes {self.size} tests, but the model has {size}.")
+        if self.described_tests not in (None, size):
+            raise InputError(f"The noise describes {self.described_tests} tests, but the model has {size}.")
 
     def init(self, draws: Draws) -> Any:
         """The state before the first tile."""
@@ -93,6 +103,10 @@ class Equicorrelated(Noise):
     rho: float = real("[0, 1]")
 
     law: ClassVar = NoiseLaw(normal=True, exchangeable=True)
+    has_one_factor: ClassVar[bool] = True
+
+    def one_factor(self, draws: Draws) -> tuple[Array, None]:
+        return jnp.sqrt(self.rho), None
 
     def init(self, draws: Draws) -> Array:
         return _shared_normals(draws, 1)
@@ -104,6 +118,28 @@ class Equicorrelated(Noise):
         return (noise - self.rho * noise.sum(0, keepdims=True) / (1 + (len(noise) - 1) * self.rho)) / (
             1 - self.rho
         )
+
+
+class Blocks(Noise):
+    """N(0, 1), with correlation `rho` inside each block of `size` consecutive tests, and none between."""
+
+    size: int = whole("[1, 1e15]", static=True)
+    rho: float = real("[0, 1]")
+
+    has_one_factor: ClassVar[bool] = True
+
+    def one_factor(self, draws: Draws) -> tuple[Array, int]:
+        return jnp.sqrt(self.rho), self.size
+
+    def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
+        return _blend(jnp.sqrt(self.rho), draws.by_block(self.size, channel=1), draws.normal()), state
+
+    def score(self, noise: Array) -> Array:
+        blocks = np.arange(len(noise)) // self.size
+        sums = jax.ops.segment_sum(noise, blocks, blocks[-1] + 1) / (
+            1 + (np.bincount(blocks)[:, None] - 1) * self.rho
+        )
+        return (noise - self.rho * sums[blocks]) / (1 - self.rho)
 
 
 class AR1(Noise):
@@ -140,8 +176,15 @@ class Factor(Noise):
             raise InputError(f"The squares of Factor's loadings[{variances.argmax()}] add up to more than 1.")
 
     @property
-    def size(self) -> int:
+    def described_tests(self) -> int:
         return len(self.loadings)
+
+    @property
+    def has_one_factor(self) -> bool:
+        return self.loadings.shape[1] == 1
+
+    def one_factor(self, draws: Draws) -> tuple[Array, None]:
+        return _rows_of(self.loadings, draws), None
 
     def init(self, draws: Draws) -> Array:
         return _shared_normals(draws, self.loadings.shape[1])
@@ -185,11 +228,11 @@ class Covariance(Noise):
         self._root = (axes * np.sqrt(variances.clip(0)) @ axes.T).astype(np.float32)
 
     @property
-    def size(self) -> int:
+    def described_tests(self) -> int:
         return len(self._root)
 
     def init(self, draws: Draws) -> Array:
-        return _shared_normals(draws, self.size)
+        return _shared_normals(draws, self.described_tests)
 
     def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
         return _mix(self._root, draws, state), state

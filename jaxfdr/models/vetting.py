@@ -29,7 +29,7 @@ def require_model(model: Any) -> Any:
     n = checks.whole("The model's n", getattr(model, "n", None), SIZES)
     for part in vars(model).values():
         if isinstance(part, Noise) and not is_built_in(part):
-            _vet_draws(part, part.size or _ROWS)
+            _vet_draws(part, part.described_tests or _ROWS)
         elif isinstance(part, BaseModel):
             require_model(part)
     if not (is_built_in(model) or model.is_interactive):

@@ -20,20 +20,27 @@ def known_means(
 
     A `controlled` loss is so precise that a simulated oracle would be most of the inflation's error.
     """
-    by_threshold, is_fixed = scoring.oracle == "threshold", model.mean_law is MeanLaw.GROUPS
+    by_threshold, is_fixed = (
+        model.has_loss and scoring.oracle == "threshold",
+        model.mean_law is MeanLaw.GROUPS,
+    )
     marginal = model.marginal() if is_fixed or by_threshold or controlled else None
     if by_threshold and (marginal is None or not model.noise_law.normal):
         raise InputError("The threshold oracle needs normal noise and a model with a known marginal.")
     if marginal is None:
         return {}
     means, counts = marginal[0] / model.sigma, marginal[1]
-    oracle = (
-        _threshold_oracle(means, counts, scoring) if by_threshold else counts @ scoring.oracle_loss_of(means)
-    )
-    non_nulls = [counts[~is_null(means, each.sides)].sum() for each in procedures]
-    return (
-        {"oracle_loss": float(oracle), "non_nulls": non_nulls} if is_fixed else {"oracle_loss": float(oracle)}
-    )
+    known: dict[Term, Any] = {}
+    if model.has_loss:
+        oracle = (
+            _threshold_oracle(means, counts, scoring)
+            if by_threshold
+            else counts @ scoring.oracle_loss_of(means)
+        )
+        known["oracle_loss"] = float(oracle)
+    if is_fixed:
+        known["non_nulls"] = [counts[~is_null(means, each.sides)].sum() for each in procedures]
+    return known
 
 
 def _threshold_oracle(means: np.ndarray, counts: np.ndarray, scoring: Scoring) -> float:

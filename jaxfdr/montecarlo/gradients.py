@@ -16,9 +16,9 @@ from jax import Array, lax
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.priors import pick
 from jaxfdr.numerics import gaussian
-from jaxfdr.numerics.draws import Draws
+from jaxfdr.numerics.draws import PROCEDURE_PART, Draws
 from jaxfdr.procedures.base import Procedure, Tests
-from jaxfdr.procedures.decide import rejections
+from jaxfdr.procedures.decide import decisions
 
 
 def whole_batteries(key: Array, first: Array, lanes: int, n: int) -> Draws:
@@ -31,14 +31,26 @@ def losses_and_slopes(procedure: Procedure, noise: Noise, means: Array, draws: D
     """For means shaped (n, lanes or 1): each replicate's loss, and its estimate of the risk's gradient."""
     errors = noise.draw(draws, noise.init(draws))[0][: len(means)]
 
-    def estimation_error(mean: Array, error: Array) -> Array:
+    def estimation_error(mean: Array, error: Array, key: Array) -> Array:
         z = mean + error
-        rejected = rejections(procedure, Tests(gaussian.fast_pvalue(z, procedure.sides), z))
-        return jnp.where(rejected, error - procedure.shrinkage(z), -mean)
+        tests = Tests(
+            gaussian.fast_pvalue(z, procedure.sides),
+            z,
+            key=jax.random.wrap_key_data(key, impl="threefry2x32"),
+        )
+        rejected, estimates = decisions(procedure, tests)
+        return (
+            jnp.where(rejected, error - procedure.shrinkage(z), -mean)
+            if estimates is None
+            else estimates - mean
+        )
 
     twice = jnp.tile(jnp.broadcast_to(means, errors.shape), 2)
     mirrored = jnp.hstack([errors, -errors]).astype(float)
-    both = jax.vmap(estimation_error, in_axes=1, out_axes=1)(twice, mirrored).reshape(len(means), 2, -1)
+    keys = jnp.tile(draws.part(PROCEDURE_PART).lane_keys(), (2, 1))
+    both = jax.vmap(estimation_error, in_axes=(1, 1, 0), out_axes=1)(twice, mirrored, keys).reshape(
+        len(means), 2, -1
+    )
     plus, minus = (both * both).sum(0)
     return (plus + minus) / 2, noise.score(errors.astype(float)) * (plus - minus)[None] / 2 - both.sum(1)
 

@@ -1,6 +1,6 @@
 """The compiled program: runs a chunk of replicates, block by block, and reduces it to a summary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -8,29 +8,36 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr.core.metrics import Scoring, Term
+from jaxfdr.core.metrics import OfDecisions, Scoring, Term
 from jaxfdr.montecarlo.controls import Controls
 from jaxfdr.montecarlo.dense import ModelRun, map_family, run_dense
 from jaxfdr.montecarlo.interactive import run_interactive
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
-from jaxfdr.montecarlo.stored import StoredTests, battery_totals, threshold_totals
+from jaxfdr.montecarlo.stored import StoredTests, threshold_totals
 from jaxfdr.montecarlo.tail import Tail, fill_tail
 from jaxfdr.montecarlo.tally import Scorer, outcome_of
+from jaxfdr.montecarlo.whole import Batteries, decide, tallied
 from jaxfdr.numerics.draws import Draws, tile_count
-from jaxfdr.procedures.base import Form, Stream
+from jaxfdr.procedures.base import Stream
+
+#: Sums over the tests by name, each shaped (procedures, lanes).
+Totals = dict[str, Array]
 
 
 class Job(eqx.Module):
     """All that a chunk needs. Procedures of one class are stacked into a family, which compiles once.
 
     Each replicate gives every procedure a value for each of `columns`, from the `counted` totals.
-    `array_size` is n if the model or a battery takes its tests as one array, of a compiled shape.
+    `streams` and `batteries` work on tiles. `whole` takes each replicate as one array, of the compiled
+    length `array_size`, and so do the `hosted` procedures, whose decisions come from outside.
     """
 
     model: Any
     streams: tuple[Stream, ...]
     batteries: tuple[Any, ...]
+    whole: tuple[Any, ...]
+    hosted: tuple[Any, ...]
     tail: Tail | None
     scoring: Scoring
     controls: Controls
@@ -39,15 +46,13 @@ class Job(eqx.Module):
     counted: tuple[str, ...] = eqx.field(static=True)
     columns: tuple[Term, ...] = eqx.field(static=True)
     array_size: int = eqx.field(static=True)
+    sorted_sides: tuple[int, ...] = eqx.field(static=True)
     keeps_histogram: bool = eqx.field(static=True, default=False)
 
     def tables(self) -> list[Any]:
         """What each family of batteries works out once for the whole chunk."""
         sizes = jnp.asarray(self.model.n, float), self.layout.capacity + self.layout.rows
-        return [
-            None if family.form is Form.WHOLE else map_family(lambda each: each.cutoff_tables(*sizes), family)
-            for family in self.batteries
-        ]
+        return [map_family(lambda each: each.cutoff_tables(*sizes), family) for family in self.batteries]
 
     def storage(self) -> StoredTests | None:
         """Effects that are the same in every replicate are written here, once for the whole chunk."""
@@ -62,29 +67,87 @@ class Job(eqx.Module):
         tile, _ = ModelRun.start(self.model, whole).next_tile(self.model, whole, length)
         return StoredTests.blank(self.model, self.layout, tile.effects)
 
-    def run_block(self, draws: Draws, stored: Any, tables: list[Any]) -> tuple[dict[str, Array], Any, Array]:
-        """Totals shaped (procedures, lanes), streams first; the storage, to use again; any faults."""
-        scorer = Scorer(self.scoring, self.layout, self.counted, self.controls)
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.scoring, self.layout, self.counted, self.controls)
+
+    @property
+    def array_sides(self) -> set[int]:
+        return {each.sides for each in (*self.whole, *self.hosted)}
+
+    def run_tiles(self, draws: Draws, stored: Any, tables: list[Any]) -> tuple[list[Totals], Any, Array]:
+        """Draws a block: the totals of the families that work on tiles, the stored tests, and any faults."""
         totals, faults = [], jnp.int32(0)
         stored = stored and stored.cleared()
         if self.model.is_interactive:
-            totals = run_interactive(self.model, self.array_size, self.streams, draws, scorer)
+            totals = run_interactive(self.model, self.array_size, self.streams, draws, self.scorer)
         elif self.tail is None:
-            stored, totals, faults = run_dense(self.model, self.streams, draws, stored, scorer)
+            stored, totals, faults = run_dense(self.model, self.streams, draws, stored, self.scorer)
         else:
             stored = fill_tail(self.model, self.tail, draws, stored, self.layout)
-
-        def decide(member: tuple[Any, Any]) -> tuple[dict[str, Array], Array]:
-            procedure, table = member
-            if procedure.form is Form.WHOLE:
-                return battery_totals(procedure, stored, self.array_size, scorer)
-            return threshold_totals(procedure, table, stored, self.model.n, scorer), jnp.int32(0)
-
         for family in zip(self.batteries, tables, strict=True):
-            more, refusals = map_family(decide, family)
-            totals.append(more)
-            faults = jnp.maximum(faults, refusals.max(0))
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), *totals), stored, faults
+            totals.append(
+                map_family(
+                    lambda each: threshold_totals(each[0], each[1], stored, self.model.n, self.scorer), family
+                )
+            )
+        return totals, stored, faults
+
+    def batteries_of(self, stored: StoredTests, draws: Draws) -> Batteries:
+        return Batteries.of_tiles(
+            stored.tiles, self.array_size, self.array_sides, draws, self.model.is_additive
+        )
+
+    def run_arrays(self, batteries: Batteries, hosted: Sequence[Array] = ()) -> tuple[Totals, Any, Array]:
+        """The totals of the other procedures, their (rejected, is_null), and any faults."""
+        ascending = {sides: jnp.sort(batteries.pvalues[sides]) for sides in self.sorted_sides}
+        batteries = batteries._replace(ascending=ascending | batteries.ascending)
+
+        def scored(procedure: Any, rejected: Array, estimates: Any, faults: Array) -> Any:
+            totals = tallied(procedure, batteries, rejected, estimates, self.scorer)
+            nulls = batteries.nulls(procedure.sides)
+            for term in self.scoring.decision_terms:
+                if term.compiles:
+                    totals[term.name] = jax.vmap(term.function)(rejected, nulls).astype(float)
+            return totals, (rejected, nulls), faults
+
+        found = [
+            map_family(lambda each: scored(each, *decide(each, batteries)), family) for family in self.whole
+        ]
+        for procedure, rejected in zip(self.hosted, hosted, strict=True):
+            found.append(
+                jax.tree.map(
+                    lambda each: each[None],
+                    scored(procedure, rejected, None, jnp.zeros(len(rejected), jnp.int32)),
+                )
+            )
+        totals, decisions, faults = _joined(found)
+        return totals, decisions, faults.max(0)
+
+    def empty_summary(self) -> Summary:
+        histogram = Histogram.empty(self.procedure_count) if self.keeps_histogram else None
+        return Summary(Moments.empty(self.procedure_count * len(self.columns)), histogram, jnp.int32(0))
+
+    def summary_with(self, summary: Summary, totals: Totals, faults: Array, counted: Array) -> Summary:
+        """Adds the replicates of a block that are `counted`."""
+        outcome = outcome_of(totals, self.model.n)
+        names = (term.name if isinstance(term, OfDecisions) else term for term in self.columns)
+        columns = jnp.stack(
+            [totals[name] if name in totals else outcome.value_of(name) for name in names], 1, dtype=float
+        )
+        moments = summary.moments.merged(Moments.of(columns.reshape(-1, len(counted)), counted))
+        histogram = summary.histogram and summary.histogram.including(outcome.false_share, counted)
+        return Summary(moments, histogram, jnp.maximum(summary.fault, (faults * counted).max()))
+
+
+def _joined(families: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *families)
+
+
+def block_draws(layout: Layout, key: Array, first: Array) -> Draws:
+    """The first tile of the block that starts at replicate `first`."""
+    replicates = (first + jnp.arange(layout.lanes)).astype(jnp.uint32)
+    return Draws(key, replicates, jnp.int64(0), layout.rows, layout.unroll)
 
 
 def fold_blocks(
@@ -98,9 +161,10 @@ def fold_blocks(
     """Folds over the blocks of a chunk. `add_block` also gets a mask of the lanes that count."""
 
     def visit(block: Array | int, carry: Any) -> Any:
-        offsets = block * layout.lanes + jnp.arange(layout.lanes)
-        draws = Draws(key, (first + offsets).astype(jnp.uint32), jnp.int64(0), layout.rows, layout.unroll)
-        return add_block(carry, draws, offsets < size)
+        done = block * layout.lanes
+        return add_block(
+            carry, block_draws(layout, key, first + done), done + jnp.arange(layout.lanes) < size
+        )
 
     if layout.one_block:
         return visit(0, start)
@@ -112,16 +176,10 @@ def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
     tables = job.tables()
 
     def add_block(carry: tuple[Summary, Any], draws: Draws, counted: Array) -> tuple[Summary, Any]:
-        (moments, histogram, fault), stored = carry
-        totals, stored, faults = job.run_block(draws, stored, tables)
-        outcome = outcome_of(totals, job.model.n)
-        columns = [totals[term] if term in totals else outcome.value_of(term) for term in job.columns]
-        moments = moments.merged(
-            Moments.of(jnp.stack(columns, 1, dtype=float).reshape(-1, draws.lanes), counted)
-        )
-        histogram = histogram and histogram.including(outcome.false_share, counted)
-        return Summary(moments, histogram, jnp.maximum(fault, (faults * counted).max())), stored
+        totals, stored, faults = job.run_tiles(draws, carry[1], tables)
+        if job.whole:
+            more, _, refusals = job.run_arrays(job.batteries_of(stored, draws))
+            totals, faults = [*totals, more], jnp.maximum(faults, refusals)
+        return job.summary_with(carry[0], _joined(totals), faults, counted), stored
 
-    histogram = Histogram.empty(job.procedure_count) if job.keeps_histogram else None
-    empty = Summary(Moments.empty(job.procedure_count * len(job.columns)), histogram, jnp.int32(0))
-    return fold_blocks(add_block, (empty, job.storage()), job.layout, key, first, size)[0]
+    return fold_blocks(add_block, (job.empty_summary(), job.storage()), job.layout, key, first, size)[0]

@@ -10,6 +10,7 @@ MOST_STREAM_TESTS = 10**9
 FEW_TESTS = ROW_MULTIPLE  # they fit in the shortest tile
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
+_STAGED_TESTS = 1 << 17
 _ASSUMED_MEMORY = 8 << 30  # a small card's; the runner halves a batch that does not fit
 
 
@@ -158,6 +159,16 @@ def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) ->
     )
     capacity = sum(tiles) * rows if demand.stored else 0
     return Layout(lanes, rows, capacity, _UNROLLED_STEPS, tiles, one_block=True, on_accelerator=True)
+
+
+def staged_layout(n: int, device: Any) -> Layout:
+    """For blocks that Python steps through: long enough to outlast its overhead, and with no spare rows."""
+    require_storable(n)
+    lanes = min(_next_power(_STAGED_TESTS // n, 2, 1), 2048)
+    lanes = lanes if lanes >= ROW_MULTIPLE else ROW_MULTIPLE if n <= 1 << 16 else 1
+    rows = max(ROW_MULTIPLE, min(8192 // lanes, _next_power(n // 8, 2, 1)))
+    tiles = Tiles(tile_count(n, rows), 0)
+    return Layout(lanes, rows, tiles.tests * rows, tiles=tiles, on_accelerator=device.platform != "cpu")
 
 
 def interactive_layout(entries: int, device: Any) -> Layout:

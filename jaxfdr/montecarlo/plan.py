@@ -10,21 +10,28 @@ import numpy as np
 from jaxfdr.core.metrics import Scoring
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.evidence import MeanLaw
-from jaxfdr.montecarlo.controls import Controls, NoControls
+from jaxfdr.montecarlo.controls import Controls
 from jaxfdr.montecarlo.kernel import Job
-from jaxfdr.montecarlo.layout import Demand, Layout, choose_layout, interactive_layout
+from jaxfdr.montecarlo.layout import Demand, Layout, choose_layout, interactive_layout, staged_layout
+from jaxfdr.montecarlo.staged import HostWork
 from jaxfdr.montecarlo.tail import Tail
 from jaxfdr.procedures.base import Form, Procedure
 
 _CPU_CHUNK_TESTS = 1 << 23
+_PYTHON_CALL_TESTS = 4096  # what a call of a short function costs
 
 
 class Path(NamedTuple):
-    """The model to draw from, the tail to draw after it if any, and the reason, for people."""
+    """The model to draw from, the tail to draw after it if any, and the reason, for people.
+
+    With `on_arrays`, every procedure takes each replicate as one array, and not only those that must.
+    """
 
     source: Any
     tail: tuple[Tail, Demand] | None
     why: str
+    on_arrays: bool = False
+    sorted_sides: tuple[int, ...] = ()
 
 
 class Plan(NamedTuple):
@@ -35,6 +42,7 @@ class Plan(NamedTuple):
     tests: int
     order: list[int]
     why: str
+    host_work: HostWork | None
 
     @property
     def block_bytes(self) -> int:
@@ -72,21 +80,32 @@ def make_plan(
 ) -> Plan:
     n = model.n
     procedures = [each.for_length(n) if each.form in Form.SEQUENTIAL else each for each in procedures]
-    streams, stream_order = _families(procedures, Form.SEQUENTIAL)
-    batteries, battery_order = _families(procedures, ~Form.SEQUENTIAL)
-    dense = Demand(n, 0, n if batteries else 0, bool(streams), any(each.broadcasts for each in streams))
+    on_tiles = Form(0) if path.on_arrays else Form.SEQUENTIAL | Form.THRESHOLD
+    parts = on_tiles & Form.SEQUENTIAL, on_tiles & Form.THRESHOLD, ~(on_tiles | Form.HOST)
+    (streams, batteries, whole), orders = zip(*(_families(procedures, forms) for forms in parts), strict=True)
+    hosted = {index: each for index, each in enumerate(procedures) if each.form is Form.HOST}
+    work = HostWork(
+        model if model.is_hosted else None,
+        list(hosted.values()),
+        [term for term in scoring.decision_terms if not term.compiles],
+    )
+    is_staged = any(work) or (bool(path.sorted_sides) and device.platform == "cpu")
+    array_size = n if model.is_interactive or whole or hosted else 0
+    dense = Demand(
+        n, 0, n if batteries or array_size else 0, bool(streams), any(each.broadcasts for each in streams)
+    )
     tail, demand = path.tail or (None, dense)
-    array_size = n if model.is_interactive or any(family.form is Form.WHOLE for family in batteries) else 0
     if model.is_interactive:
         layout = interactive_layout(model.working_size, device)
         cost = 8 * (model.working_size + 100 * n)
     else:
-        layout = choose_layout(n, demand, replicates, device)
+        layout = staged_layout(n, device) if is_staged else choose_layout(n, demand, replicates, device)
         cost = max(demand.stored, demand.tests, layout.rows) * (4 if streams or array_size else 1)
+        cost += _PYTHON_CALL_TESTS * any(work)
     terms = dict.fromkeys(term for each in scoring.metrics(1, model.has_loss).values() for term in each.terms)
     # Fixed means settle two of the totals, which need counting only for a function that might read them.
-    is_settled = model.mean_law is MeanLaw.GROUPS and not any(map(callable, terms))
-    left_out = {"non_nulls", "oracle_loss"} if is_settled else set()
+    means_are_fixed = model.mean_law is MeanLaw.GROUPS and not any(map(callable, terms))
+    left_out = {"non_nulls", "oracle_loss"} if means_are_fixed else set()
     totals = (
         "rejections",
         "false_rejections",
@@ -94,11 +113,17 @@ def make_plan(
         *(("loss", "oracle_loss") if model.has_loss else ()),
     )
     counted = tuple(name for name in totals if name not in left_out)
-    columns = tuple(term for term in terms if term not in left_out)
-    statics = layout, len(procedures), counted, columns + controls.columns, array_size
-    job = with_array_leaves(Job(path.source, streams, batteries, tail, scoring, NoControls(), *statics))
-    job = dataclasses.replace(job, controls=controls)  # whose tables stay in float32
-    return Plan(job, _chunk_size(cost, layout), cost, stream_order + battery_order, path.why)
+    if "sign_errors" in terms:
+        counted += ("sign_errors",)
+    columns = tuple(term for term in terms if term not in left_out) + controls.columns
+    # Compiled code never calls the host's functions, so it need not be compiled again for each.
+    source = dataclasses.replace(model, function=np.isnan) if model.is_hosted else path.source
+    blanks = tuple(dataclasses.replace(each, function=np.isnan) for each in hosted.values())
+    traced = with_array_leaves((source, streams, batteries, whole, blanks, tail, scoring))
+    statics = layout, len(procedures), counted, columns, array_size, path.sorted_sides
+    job = Job(*traced, controls, *statics)  # type: ignore[call-arg]
+    order = [index for indices in (*orders, hosted) for index in indices]
+    return Plan(job, _chunk_size(cost, layout), cost, order, path.why, work if is_staged else None)
 
 
 def _chunk_size(cost: int, layout: Layout) -> int:

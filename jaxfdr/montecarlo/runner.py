@@ -21,6 +21,7 @@ from jaxfdr.montecarlo.faults import raise_for
 from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
+from jaxfdr.montecarlo.staged import Stages
 from jaxfdr.numerics.draws import key_for
 from jaxfdr.numerics.runtime import core_count, in_float64, tuned_jit
 
@@ -35,7 +36,7 @@ def worker_count(plan: Plan, devices: Sequence[Any]) -> int:
     """How many launches are in flight at once."""
     if len(devices) > 1:
         return 1  # collectives must start in the same order everywhere
-    if devices[0].platform != "cpu":
+    if devices[0].platform != "cpu" and not plan.host_work:
         return 2  # one chunk runs while the next is dispatched
     return max(1, min(core_count(), _STORAGE_BYTES // plan.block_bytes))
 
@@ -61,7 +62,7 @@ class _Launcher:
     """Runs one chunk on each device, and halves the batch whenever memory runs out."""
 
     def __init__(
-        self, kernel: Kernel, job: Job, extras: tuple[Any, ...], seed: int, devices: Sequence[Any]
+        self, kernel: Kernel | Stages, job: Job, extras: tuple[Any, ...], seed: int, devices: Sequence[Any]
     ) -> None:
         self.kernel = kernel
         self.extras = extras
@@ -91,6 +92,8 @@ class _Launcher:
                 )
 
     def _launch(self, job: Job, chunks: list[range]) -> list[Summary]:
+        if isinstance(self.kernel, Stages):
+            return [self.kernel.summary(job, chunk) for chunk in chunks]
         padded = chunks + [range(0)] * (len(self.devices) - len(chunks))
         keys = np.stack([key_for(self.seed, chunk.start) for chunk in padded])
         firsts, sizes = np.array([(chunk.start, len(chunk)) for chunk in padded]).T
@@ -105,7 +108,10 @@ def chunk_summaries(
 ) -> Iterator[Summary]:
     """The summary of each chunk of `replicates`, in order. Chunks end at multiples of the plan's size."""
     size = plan.chunk_size
-    launch = _Launcher(kernel, plan.job, extras, seed, devices)
+    stages = plan.host_work and Stages(plan.host_work, plan.job.array_size, seed, len(replicates))
+    if stages:  # the host sets the pace, so more devices would only wait
+        devices = [next(each for each in devices if each.process_index == jax.process_index())]
+    launch = _Launcher(stages or kernel, plan.job, extras, seed, devices)
     starts = range(replicates.start // size * size, replicates.stop, size)
     chunks = (range(max(start, replicates.start), min(start + size, replicates.stop)) for start in starts)
     pending: deque[Future[list[Summary]]] = deque()

@@ -1,7 +1,6 @@
 """The stored tests of a block of batteries, and the passes that procedures make over them."""
 
 import dataclasses
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.models.evidence import EvidenceModel
-from jaxfdr.montecarlo.faults import fault
 from jaxfdr.montecarlo.layout import FEW_TESTS, Layout
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.numerics import gaussian
-from jaxfdr.numerics.draws import tile_count
 from jaxfdr.numerics.runtime import computed_once
-from jaxfdr.procedures.base import Battery, Tests, Thresholding
+from jaxfdr.procedures.base import Thresholding
 from jaxfdr.procedures.scores import Scores, signed_square
 
 
@@ -152,25 +149,3 @@ def threshold_totals(
         return scorer.add(tally, procedure, tile, rejects(tile.z))
 
     return scorer.totals(stored.fold(add, scorer.empty(), scorer.layout), procedure.sides, threshold)
-
-
-def battery_totals(
-    procedure: Battery, stored: StoredTests, n: int, scorer: Scorer
-) -> tuple[dict[str, Array], Array]:
-    """The same for a procedure that takes each battery of n tests as one array, and its faults."""
-    rows, lanes = scorer.layout.rows, scorer.layout.lanes
-    tiles = jax.tree.map(lambda stack: stack[: tile_count(n, rows)], stored.tiles)
-    z = tiles.z.reshape(-1, lanes)
-
-    batteries = computed_once(z[:n].T)
-    tests = Tests(computed_once(gaussian.fast_pvalue(batteries, procedure.sides)), batteries.astype(float))
-    rejected = jnp.pad(computed_once(jax.vmap(procedure.reject)(tests)).T, ((0, len(z) - n), (0, 0)))
-
-    def add(tally: Tally, each: tuple[Tile, Array]) -> tuple[Tally, None]:
-        return scorer.add(tally, procedure, *each), None
-
-    tally, _ = lax.scan(add, scorer.empty(), (tiles, rejected.reshape(-1, rows, lanes)))
-    faults = jnp.zeros(lanes, jnp.int32)
-    for why, applies in jax.vmap(lambda each: OrderedDict(procedure.refusals(each)))(tests).items():
-        faults = jnp.where(faults > 0, faults, fault(f"In a replicate: {why}", applies))
-    return scorer.totals(tally, procedure.sides), faults

@@ -92,7 +92,8 @@ def _add_nulls(nulls: Array, tail: Tail, draws: Draws, stored: StoredTests, layo
         pvalues = computed_once(-jnp.expm1(-totals) * jnp.float32(tail.ceiling))
         size = gaussian.fast_cutoff(pvalues, sides=2)
         noise = jnp.where(left > 0, jnp.where(uniform > 0, size, -size), jnp.nan)
-        tile = Tile(jnp.zeros((), jnp.float32), noise)
+        zero = jnp.zeros((), jnp.float32)
+        tile = Tile(zero, None, noise) if stored.tiles.errors is None else Tile(zero, noise)
         return _Descent(descent.drawn + draws.rows, total, descent.stored.appended(tile))
 
     start = _Descent(jnp.int64(0), jnp.zeros(draws.lanes), stored)

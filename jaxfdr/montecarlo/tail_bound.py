@@ -96,6 +96,15 @@ def plan_tail(signals: Signals, procedures: Sequence[Any]) -> tuple[Tail, Demand
 
     def depth_of(procedure: Any) -> float:
         procedure = with_array_leaves(procedure)
+        if procedure.form is Form.TWO_STAGE:
+            first = float(procedure.stage_rate(0, n))
+            second = float(
+                procedure.stage_rate(
+                    min(depth_of(BH(first, sides=procedure.sides)) * procedure.sides / 2 * n / first, n - 1),
+                    n,
+                )
+            )
+            return depth_of(BH(second, sides=procedure.sides)) if second < 1 else 1.0
         if procedure.form is not Form.ADAPTIVE:
             return float(_deepest_level(procedure, np.float64(n), *spans))
         share = _least_null_share(procedure, np.float64(n), np.float64(n - most - most_below))

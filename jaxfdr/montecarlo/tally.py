@@ -61,12 +61,21 @@ class Scorer(NamedTuple):
         }
 
     def add(
-        self, tally: Tally, procedure: Procedure, tile: Tile, rejected: Array, levels: Any = None
+        self,
+        tally: Tally,
+        procedure: Procedure,
+        tile: Tile,
+        rejected: Array,
+        levels: Any = None,
+        estimates: Any = None,
     ) -> Tally:
         null = is_null(tile.effects, procedure.sides)
         terms = {"rejections": rejected, "false_rejections": rejected & null, "non_nulls": ~null}
+        terms["sign_errors"] = rejected & (jnp.sign(tile.effects) * tile.z < 0)
         if tile.errors is not None:
             errors = jnp.where(rejected, tile.errors - procedure.shrinkage(tile.z), -tile.effects)
+            if estimates is not None:
+                errors = (estimates - tile.effects).astype(jnp.float32)
             losses = {
                 "loss": self.scoring.loss_of(errors),
                 "oracle_loss": self.scoring.oracle_loss_of(tile.effects),

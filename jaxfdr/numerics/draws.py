@@ -20,7 +20,7 @@ from jaxfdr.numerics.runtime import computed_once, computed_together
 #: Tests i and i + 8 of each 16 share the bits behind a pair of normals, so tiles come in 16s.
 ROW_MULTIPLE = 16
 #: The parts of a simulation, each of which has channels of its own.
-MEAN_PART, NOISE_PART, NULL_PART, COUNT_PART, DESIGN_PART = range(5)
+MEAN_PART, NOISE_PART, NULL_PART, COUNT_PART, DESIGN_PART, SPREAD_PART, PROCEDURE_PART = range(7)
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _CHANNELS_PER_PART = 1 << 16
 
@@ -93,6 +93,10 @@ class Draws(eqx.Module):
         offset = np.array([0, index * _CHANNELS_PER_PART], np.uint32)
         return dataclasses.replace(self, key=self.key + offset)
 
+    def copy(self, index: Any) -> "Draws":
+        """The same tile with every channel drawn afresh, for each index."""
+        return dataclasses.replace(self, key=self.key + jnp.array([index + 1, 0], jnp.uint32))
+
     def scan(self, step: Callable[[Any, Any], tuple[Any, Any]], state: Any, rows: Any) -> tuple[Any, Any]:
         """`lax.scan` down the rows, unrolled as far as suits the device."""
         return lax.scan(step, state, rows, unroll=self.unroll)
@@ -115,17 +119,32 @@ class Draws(eqx.Module):
         """Float32 normals by Box-Muller, with 48 bits for the radius: tails are right to 2e-15."""
         half = ROW_MULTIPLE // 2
         pairs = jnp.arange(self.rows // 2, dtype=jnp.uint32)[:, None]
-        high, low = self._bits(channel, self.start.astype(jnp.uint32) + 2 * pairs - pairs % half)
+        # With few lanes, work that is fused with the shuffle into rows would not fill a vector.
+        apart = computed_once if self.lanes < ROW_MULTIPLE else jnp.asarray
+        both = apart(self._normal_pairs(channel, self.start.astype(jnp.uint32) + 2 * pairs - pairs % half))
+        return apart(both.reshape(2, -1, half * self.lanes).swapaxes(0, 1)).reshape(self.rows, self.lanes)
+
+    def by_block(
+        self, size: int | None, channel: int, transform: Callable[[Array], Array] = jnp.asarray
+    ) -> Array:
+        """A normal for each block of `size` tests, or for the whole replicate, after `transform`."""
+        if size is None:
+            return computed_once(transform(self._normal_pairs(channel, jnp.zeros((1, 1), int))[0]))
+        first = self.start // size
+        spanned = first + jnp.arange(min(self.rows, (self.rows - 2) // size + 2))
+        values = computed_once(transform(self._normal_pairs(channel, spanned[:, None])[0]))
+        blocks = (self.positions[:, 0] // size - first).astype(jnp.uint32)
+        return computed_once(values.at[computed_once(blocks)].get(mode="promise_in_bounds"))
+
+    def _normal_pairs(self, channel: int, positions: Array) -> Array:
+        high, low = self._bits(channel, positions)
         trailing = ((high & 0xFF) << 16) | (low >> 16)
         uniform = _to_float32(high >> 8) * 2.0**-24 + (_to_float32(trailing) + 0.5) * 2.0**-48
         radius = computed_once(jnp.sqrt(-2 * jnp.log(uniform)))
         # The angle is a fraction of a turn in an int32, so a quarter turn wraps around by itself.
         quarter_turns = np.array([1 << 15, (1 << 15) + (1 << 30)], np.uint32)[:, None, None]
         angle = jnp.abs(_to_float32((low << 16)[None] + quarter_turns)) * 2.0**-30 - 1
-        # With few lanes, work that is fused with the shuffle into rows would not fill a vector.
-        apart = computed_once if self.lanes < ROW_MULTIPLE else jnp.asarray
-        both = apart(radius[None] * (angle * _sine_ratio(angle * angle))).reshape(2, -1, half * self.lanes)
-        return apart(both.swapaxes(0, 1)).reshape(self.rows, self.lanes)
+        return radius[None] * (angle * _sine_ratio(angle * angle))
 
     def student_t(self, df: Any) -> Array:
         """Float32 t variables, from channels 0 and 1."""

@@ -1,1 +1,1 @@
-"""What is judged. Each procedure is defined once here, and every engine uses that definition."""
+"""Multiple-testing procedures. Each is defined once here, and every engine uses that definition."""

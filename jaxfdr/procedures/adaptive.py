@@ -110,6 +110,38 @@ class Storey(Thresholding):
         return {"pi0": self._share_among(tests.pvalues)}
 
 
+class TwoStageBH(Thresholding):
+    """Benjamini, Krieger and Yekutieli: `BH` at q / (1 + q), and again with the share not rejected as π0.
+
+    Its adjusted values are statsmodels'. They hold for this q alone, since the first stage depends on it.
+    """
+
+    q: float = real(RATES, default=0.05)
+
+    form: ClassVar = Form.TWO_STAGE
+
+    def stage_rate(self, rejections: Any, n: Any) -> Any:
+        """The rate of a stage after that many rejections. After all n, the second repeats the first."""
+        return self.q / (1 + self.q) * n / jnp.where(rejections < n, n - rejections, n)
+
+    def threshold(self, scores: Scores, tables: Any) -> Array:
+        def stage(rejections: Any) -> Array:
+            step = self.stage_rate(rejections, scores.n) / scores.n
+            return scores.step_up(
+                lambda k: jnp.where(k > 0, scores.cutoff(jnp.minimum(k * step, 1)), jnp.inf)
+            )
+
+        return stage(scores.count(stage(0)))
+
+    def rate(self, n: Any) -> Any:
+        return self.q
+
+    def adjusted(self, ascending: Any, n: Any) -> Any:
+        first = BH(0.5).adjusted(ascending, n)
+        rejections = (first <= self.stage_rate(0, n) * (1 + 1e-15)).sum()
+        return first * first.__array_namespace__().asarray(self.q / self.stage_rate(rejections, n))
+
+
 class WeightedBH(Battery):
     """`BH` on p / weight, with the weights scaled to average 1. Fix them before seeing the p-values."""
 

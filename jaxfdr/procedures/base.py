@@ -5,6 +5,7 @@ from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,27 +28,44 @@ class Form(enum.Flag):
     PENALIZED = enum.auto()
     #: Step-up at levels that are divided by an estimate of the share of nulls.
     ADAPTIVE = enum.auto()
+    #: Step-up twice, the second time at levels that depend on the first's rejections.
+    TWO_STAGE = enum.auto()
     #: Any function of the whole battery.
     WHOLE = enum.auto()
+    #: The same, where JAX cannot compile it.
+    HOST = enum.auto()
     #: Any rule that sets each level from the earlier tests.
     STREAM = enum.auto()
     #: A stream whose state is one wealth, which only the decisions move.
     WEALTH_CHAIN = enum.auto()
 
     CUTOFFS = SINGLE_STEP | STEP_UP | STEP_DOWN | PENALIZED
-    THRESHOLD = CUTOFFS | ADAPTIVE
+    THRESHOLD = CUTOFFS | ADAPTIVE | TWO_STAGE
     SEQUENTIAL = STREAM | WEALTH_CHAIN
 
 
 class Tests(eqx.Module):
     """One battery, as p-values and as z-scores. If p-values were given, `signed` is False.
 
-    The z of a two-sided p-value is then |z|.
+    The z of a two-sided p-value is then |z|. `key` is a JAX key of this battery's own, for a randomised rule.
     """
 
     pvalues: Array
     z: Array
     signed: bool = eqx.field(static=True, default=True)
+    key: Any = None
+    ascending: Array | None = None
+
+    @property
+    def sorted_pvalues(self) -> Array:
+        """The p-values from the smallest up. They are sorted once for all the procedures of a call."""
+        return jnp.sort(self.pvalues) if self.ascending is None else self.ascending
+
+    @staticmethod
+    def shaped(n: int) -> "Tests":
+        """A stand-in for n tests, to trace a procedure with."""
+        values: Any = jax.ShapeDtypeStruct((n,), jnp.float64)
+        return Tests(values, values, key=jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")))
 
 
 class Procedure(Spec):
@@ -92,8 +110,8 @@ class Battery(Procedure):
     sees_signs: ClassVar[bool] = True
 
     @abstractmethod
-    def reject(self, tests: Tests) -> Array:
-        """A boolean for each test."""
+    def reject(self, tests: Tests) -> Any:
+        """A boolean for each test; or that, and an estimate of each mean on the scale of z."""
 
     def refusals(self, tests: Tests) -> dict[str, Array]:
         """Why these tests might allow no sound decision: each error message, and whether it applies."""

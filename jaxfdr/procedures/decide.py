@@ -1,5 +1,6 @@
 """Runs any procedure on one array of tests. Everything here works under `jit` and `vmap`."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax import Array, lax
 from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.array_scores import ArrayScores
 from jaxfdr.procedures.base import Decision, Form, Stream, Tests
+from jaxfdr.procedures.sorting import decisions_of
 
 
 def step_unless_missing(stream: Stream, state: Any, pvalue: Array, least: Any = None) -> tuple[Any, Decision]:
@@ -63,13 +65,17 @@ def score_values(tests: Tests, sides: int) -> Array:
     return gaussian.score(tests.z, sides) if tests.signed else -tests.pvalues
 
 
-def rejections(procedure: Any, tests: Tests, rounding: float = 0.0) -> Array:
-    """Which tests `procedure` rejects. A test within the relative error `rounding` of its level ties."""
+def decisions(procedure: Any, tests: Tests, rounding: float = 0.0) -> tuple[Array, Array | None]:
+    """Which tests `procedure` rejects, and its own estimates if it gives any.
+
+    A test within the relative error `rounding` of its level ties.
+    """
     sides = procedure.sides
     if procedure.form in Form.SEQUENTIAL:
-        return run_stream(procedure, tests, rounding)[1]
+        return run_stream(procedure, tests, rounding).rejected, None
     if procedure.form is Form.WHOLE:
-        lenient = Tests(least_pvalues(tests, sides, rounding), tests.z, tests.signed)
-        return procedure.reject(lenient) & ~jnp.isnan(tests.pvalues)
+        lenient = dataclasses.replace(tests, pvalues=least_pvalues(tests, sides, rounding))
+        rejected, estimates = decisions_of(procedure, lenient)
+        return rejected & ~jnp.isnan(tests.pvalues), estimates
     scores = ArrayScores(score_values(tests, sides), sides, not tests.signed, rounding=rounding)
-    return scores.rejected_at(scores.threshold_of(procedure))
+    return scores.rejected_at(scores.threshold_of(procedure)), None

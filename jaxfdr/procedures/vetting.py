@@ -1,6 +1,7 @@
 """Checks that a user's procedure keeps the promises of its base class, on which the engines rely."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -12,9 +13,10 @@ from jax import lax
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
-from jaxfdr.core.probing import blaming, element_by_element, once_for_each, traced_shapes
+from jaxfdr.core.probing import blaming, compiled_shapes, element_by_element, once_for_each, traced_shapes
 from jaxfdr.core.spec import is_wholly_built_in
-from jaxfdr.procedures.base import LEAST_LEVEL, Battery, Form, Procedure, Stream, Tests
+from jaxfdr.procedures.base import LEAST_LEVEL, Form, Procedure, Stream, Tests
+from jaxfdr.procedures.function import Function
 from jaxfdr.procedures.investing import AlphaInvesting
 from jaxfdr.procedures.selectors import CutoffRule
 
@@ -23,21 +25,43 @@ _RANKS = 1 << 14
 _PROBED_TESTS = 4096
 _ROUNDING = 1e-9
 
+#: A procedure, or a function of the p-values.
+AnyProcedure = Procedure | Callable[..., Any]
+Procedures = AnyProcedure | Iterable[AnyProcedure] | Mapping[str, AnyProcedure]
 
-def procedure_list(procedures: Any, n: Any) -> list[Any]:
-    """Checks one procedure, or several, for n tests."""
+
+def labelled_procedures(procedures: Any, n: Any) -> tuple[list[str], list[Any]]:
+    """Checks one procedure, several, or a dict from label to procedure, for n tests."""
     several = isinstance(procedures, Iterable) and not isinstance(procedures, str)
     listed = list(islice(procedures, MOST_PROCEDURES + 1)) if several else [procedures]
     if not 1 <= len(listed) <= MOST_PROCEDURES:
         raise InputError(f"Give from 1 to {MOST_PROCEDURES} procedures in one call.")
-    return [require_procedure(each, n) for each in listed]
+    if isinstance(procedures, Mapping):
+        return list(map(str, listed)), [require_procedure(procedures[label], n) for label in listed]
+    checked = [require_procedure(each, n) for each in listed]
+    labels = [str(k) if checks.is_traced(each) else repr(each) for k, each in enumerate(checked)]
+    # Two functions can have one name, as all lambdas do.
+    clashes = [callable(each) and labels.count(label) > 1 for each, label in zip(listed, labels, strict=True)]
+    return [f"{label} #{k + 1}" if clashes[k] else label for k, label in enumerate(labels)], checked
 
 
 def require_procedure(procedure: Any, n: Any = None) -> Any:
-    """Refuses all but a procedure, and one that would give a wrong figure or a traceback on n tests."""
-    checks.instance("A procedure", procedure, Procedure, "one such as BH(q=0.1)")
+    """Refuses all but a procedure, and one that would give a wrong figure or a traceback on n tests.
+
+    Use the procedure that this returns: a plain function comes back wrapped.
+    """
+    if callable(procedure) and not isinstance(procedure, type | Procedure):
+        procedure = Function(procedure)
+    checks.instance(
+        "A procedure", procedure, Procedure, "one such as BH(q=0.1), or a function of the p-values"
+    )
     if not n or checks.is_traced(n):
         return procedure
+    if procedure.form is Form.HOST:
+        found = compiled_shapes(procedure.reject, procedure.function, Tests.shaped(n))
+        if found is not None:
+            _require_decisions(repr(procedure), found, n)
+        return dataclasses.replace(procedure, _compiles=found is not None)
     rate = getattr(procedure, "q", getattr(procedure, "alpha", 1))
     if not is_wholly_built_in(procedure):
         _vet(procedure, n)
@@ -67,7 +91,9 @@ def _vet(procedure: Any, n: int) -> None:
     if procedure.form in Form.CUTOFFS:
         _vet_levels(procedure, n)
     elif procedure.form is Form.WHOLE:
-        _vet_battery(procedure, n)
+        _require_decisions(
+            f"{type(procedure).__name__}.reject", traced_shapes(procedure, "reject", Tests.shaped(n)), n
+        )
     elif procedure.form is Form.WEALTH_CHAIN:
         _vet_spending(procedure, n)
     elif procedure.form in Form.SEQUENTIAL:
@@ -126,14 +152,17 @@ def _departure_from_proportion(rule: CutoffRule, ranks: Any, n: Any) -> Any:
     return jax.jvp(log_ratio, (numbers,), (direction,))[1]
 
 
-def _vet_battery(battery: Battery, n: int) -> None:
-    tests = Tests(*[jax.ShapeDtypeStruct((n,), jnp.float64)] * 2)  # type: ignore[arg-type]
-    found = traced_shapes(battery, "reject", tests)
-    if (getattr(found, "shape", None), getattr(found, "dtype", None)) != ((n,), bool):
-        given = f"{found.dtype} of shape {found.shape}" if hasattr(found, "shape") else type(found).__name__
-        raise InputError(
-            f"{type(battery).__name__}.reject must return {n} booleans, one a test, not {given}."
+def _require_decisions(name: str, found: Any, n: int) -> None:
+    rejected, *estimates = found if isinstance(found, tuple) and len(found) == 2 else [found]
+    if (getattr(rejected, "shape", None), getattr(rejected, "dtype", None)) != ((n,), bool):
+        given = (
+            f"{rejected.dtype} of shape {rejected.shape}"
+            if hasattr(rejected, "shape")
+            else type(found).__name__
         )
+        raise InputError(f"{name} must return {n} booleans, one a test, not {given}.")
+    if any(getattr(each, "shape", None) != (n,) for each in estimates):
+        raise InputError(f"Beside its booleans, {name} can return only {n} estimates.")
 
 
 @jax.jit

@@ -67,6 +67,8 @@ class MeanSpace(Space):
         return StreamMoves(objective, problem, recipes[0].grid) if recipes else None
 
     def polished(self, objective: Objective, points: list[Candidate], optimizer: Any) -> list[Candidate]:
+        if any(each.form is Form.HOST for each in self.problem.procedures):
+            return []
         from jaxfdr.search.ascent import ascend  # optax is slow to import
 
         return ascend(objective, self.problem, points, optimizer)

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
-from jaxfdr.core.metrics import Scoring, require_metric
+from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.models.evidence import SIZES
 from jaxfdr.models.noise import Independent, require_noise
 from jaxfdr.models.sets import SIGNS, Constraint, Unconstrained
@@ -65,7 +66,8 @@ class Problem:
         engine: str = "auto",
         signs: str = "both",
     ) -> None:
-        self.n, self.metric = checks.whole("n", n, SIZES), require_metric(objective)
+        self.n = checks.whole("n", n, SIZES)
+        self.metric = require_metric(objective, self.n)
         is_space = isinstance(over, Space)
         if is_space and (within, noise, signs) != (None, None, "both"):
             raise InputError(
@@ -79,7 +81,7 @@ class Problem:
         self.signs = checks.choice("signs", signs, SIGNS)
         can_adapt = within is None and self.metric.name in RISK_METRICS and self.noise.law == Independent.law
         if over is None:
-            is_chain = procedure.form is Form.WEALTH_CHAIN
+            is_chain = self.procedure.form is Form.WEALTH_CHAIN
             over = "adaptive" if can_adapt and is_chain and noise is None else "means"
         self.over = over if is_space else checks.choice("over", over, ("means", "prior", "adaptive"))
         if versus is not None and self.metric.name != "inflation":
@@ -96,7 +98,7 @@ class Problem:
     def with_procedure(self, procedure: Procedure) -> "Problem":
         """The same question of another procedure. So nothing that depends on the procedure may be cached."""
         problem = copy.copy(self)
-        problem.procedure = procedure
+        problem.procedure = require_procedure(procedure, self.n)
         return problem
 
     @property

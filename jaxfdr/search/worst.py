@@ -12,7 +12,8 @@ from jaxfdr.analytic.refine import error_note
 from jaxfdr.analytic.wealth_grid import WORKING_SIZE
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError, shorten
-from jaxfdr.core.metrics import Metric, require_metric
+from jaxfdr.core.metrics import Metric
+from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.core.results import Result, bracketed
 from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.evaluation.simulation import Setup

@@ -8,11 +8,10 @@ import jax
 from jaxfdr.analytic.adversary import Adversary
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
-from jaxfdr.core.metrics import Scoring
 from jaxfdr.core.results import Result
 from jaxfdr.core.text import signature_of
 from jaxfdr.evaluation.exact import checked_arguments, exact
-from jaxfdr.evaluation.simulation import Setup, simulate
+from jaxfdr.evaluation.simulation import Setup, scoring_for, simulate
 from jaxfdr.search.bounds import bounded_adversary
 from jaxfdr.search.feasible import AXES, feasible_set
 from jaxfdr.search.mean_space import objective_of
@@ -63,7 +62,7 @@ class Task(NamedTuple):
 
 
 def simulation_setup(arguments: Arguments) -> Setup:
-    scoring = Scoring(*(arguments[name] for name in ("eta", "loss", "oracle", "metrics")))
+    scoring = scoring_for(*(arguments[name] for name in ("model", "eta", "loss", "oracle", "metrics")))
     choices = (arguments[name] for name in ("method", "quantiles", "controls"))
     return Setup.of(arguments["model"], arguments["procedures"], scoring, _LAYOUT_REPLICATES, *choices)
 

@@ -1,0 +1,106 @@
+"""Runs a chunk block by block from Python, where part of the work is the host's.
+
+That is a NumPy function of the user's, or a sort on a CPU, which NumPy does twenty times as fast as XLA.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxfdr.core.functions import name_of, takes
+from jaxfdr.core.host_calls import HostCall
+from jaxfdr.montecarlo.kernel import Job, block_draws
+from jaxfdr.montecarlo.moments import Summary
+from jaxfdr.montecarlo.whole import Batteries
+from jaxfdr.montecarlo.workers import Spreader
+from jaxfdr.numerics.draws import key_for
+from jaxfdr.numerics.runtime import tuned_jit
+
+
+class HostWork(NamedTuple):
+    """The functions that JAX cannot compile: a model's, if any, and those of procedures and metrics."""
+
+    model: Any
+    procedures: Sequence[Any]
+    metrics: Sequence[Any]
+
+
+@tuned_jit
+def _draw(job: Job, key: Array, first: Array, generated: Any) -> tuple[Batteries, Array]:
+    draws = block_draws(job.layout, key, first)
+    if generated:
+        return Batteries.of_pvalues(generated[0], generated[1], job.array_sides, draws), jax.numpy.int32(0)
+    _, stored, faults = job.run_tiles(draws, job.storage(), [])
+    return job.batteries_of(stored, draws), faults
+
+
+@tuned_jit
+def _decide(
+    job: Job, batteries: Batteries, hosted: list[Array], faults: Array, size: Array, wanted: Any
+) -> Any:
+    """The summary, or else the totals and decisions if they are `wanted` for the host's metrics."""
+    totals, decisions, more = job.run_arrays(batteries, hosted)
+    faults = jax.numpy.maximum(faults, more)
+    return (totals, faults, decisions) if wanted is not None else _summary(job, totals, faults, size)
+
+
+def _summary(job: Job, totals: dict[str, Array], faults: Array, size: Array) -> Summary:
+    return job.summary_with(job.empty_summary(), totals, faults, jax.numpy.arange(job.layout.lanes) < size)
+
+
+_compiled_summary = tuned_jit(_summary)
+
+
+class Stages:
+    """The host's side of one run, of that many replicates."""
+
+    def __init__(self, work: HostWork, n: int, seed: int, replicates: int) -> None:
+        def spreader(function: Any, sides: int = 2) -> Spreader:
+            return Spreader(
+                HostCall(function, name_of(function), seed, n, sides, takes(function, "rng")), replicates
+            )
+
+        self.seed = seed
+        self.model = work.model and spreader(work.model.function)
+        self.procedures = [spreader(each.function, each.sides) for each in work.procedures]
+        self.metrics = {each.name: spreader(each.function) for each in work.metrics}
+
+    def batteries(self, job: Job, block: range) -> tuple[Batteries, Array]:
+        """The tests of these replicates, and any faults."""
+        generated = self.model and [_filled(each, job) for each in self.model("tests", block)]
+        return _draw(job, key_for(self.seed, block.start), block.start, generated)
+
+    def summary(self, job: Job, chunk: range) -> Summary:
+        total = None
+        for start in range(0, len(chunk), job.layout.lanes):
+            summary = jax.device_get(self._block(job, chunk[start : start + job.layout.lanes]))
+            total = summary if total is None else total.merged(summary)
+        assert total is not None
+        return total
+
+    def _block(self, job: Job, block: range) -> Summary:
+        batteries, faults = self.batteries(job, block)
+        if job.sorted_sides and not job.layout.on_accelerator:
+            ascending: Any = {sides: np.sort(batteries.pvalues[sides]) for sides in job.sorted_sides}
+            batteries = batteries._replace(ascending=ascending)
+        hosted = [
+            _filled(each("rejections", block, np.asarray(batteries.pvalues[each.call.sides]))[0], job)
+            for each in self.procedures
+        ]
+        if not self.metrics:
+            return _decide(job, batteries, hosted, faults, len(block), None)
+        totals, faults, decisions = jax.device_get(_decide(job, batteries, hosted, faults, len(block), True))
+        for name, metric in self.metrics.items():
+            totals[name] = np.stack(
+                [_filled(metric("values", block, *each)[0], job) for each in zip(*decisions, strict=True)]
+            )
+        return _compiled_summary(job, totals, faults, len(block))
+
+
+def _filled(rows: np.ndarray, job: Job) -> np.ndarray:
+    """A short last block gets copies of its last replicate, which are not counted."""
+    missing = job.layout.lanes - len(rows)
+    return np.concatenate([rows, rows[-1:].repeat(missing, 0)]) if missing else rows
