@@ -59,7 +59,7 @@ def _choose_path(model: BaseModel, procedures: Sequence[Procedure], scoring: Sco
     if model.is_interactive and (has_batteries or scoring.loss is not None):
         raise InputError(f"A {type(model).__name__} needs stream procedures and squared loss.")
     for metric in scoring.added:
-        has_no_signs = "sign_errors" in metric.terms and (model.is_interactive or model.is_hosted)
+        has_no_signs = "sign_errors" in metric.reads and (model.is_interactive or model.is_hosted)
         if has_no_signs or (model.is_interactive and scoring.decision_terms):
             raise InputError(f"A {type(model).__name__} does not give what the metric {metric.name} needs.")
     sorting = {each.sides for each in procedures if each.form is Form.WHOLE and sorts(each, model.n)}

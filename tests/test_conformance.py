@@ -18,7 +18,16 @@ MODEL = jf.Spikes(N, 9, 3.0, at="last")
 PROCEDURES = [
     *(
         f"{name}(0.2)"
-        for name in ["BH", "StepDown", "PenalizedFDR", "BY", "Storey", "LocalFDR", "Uncorrected"]
+        for name in [
+            "BH",
+            "StepDown",
+            "PenalizedFDR",
+            "BY",
+            "Storey",
+            "TwoStageBH",
+            "LocalFDR",
+            "Uncorrected",
+        ]
     ),
     *(f"{name}(0.2)" for name in ["Bonferroni", "Holm", "Hochberg", "LOND", "LORD", "SAFFRON", "ADDIS"]),
     *(f"{name}()" for name in ["AIC", "BIC", "RIC", "FosterStine", "TibshiraniKnight", "BirgeMassart"]),
@@ -54,7 +63,7 @@ def simulated():
 
 def test_every_public_procedure_is_listed():
     public = {name for name, kind in constructors_in(api).items() if issubclass(kind, jf.Procedure)}
-    assert public == {type(parse(text)).__name__ for text in PROCEDURES}
+    assert public - {"Function"} == {type(parse(text)).__name__ for text in PROCEDURES}
 
 
 @each_procedure

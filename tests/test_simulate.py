@@ -225,6 +225,7 @@ def loops_of_unknown_length(jaxpr):
         (jf.TwoPoint(10**9, 1e-8, 6), [jf.Bonferroni()], 0),
         (jf.Spikes(1000, 50, 3, noise=jf.AR1(0.5)), [UNIVERSAL, jf.LORD()], 0),
         (jf.Means(np.ones(10**5)), [jf.BH()], 1),
+        (jf.TwoSample(jf.Spikes(1000, 50, 3, noise=jf.Blocks(50, 0.5)), 5), [jf.TwoStageBH()], 2),
     ],
 )
 def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, monkeypatch, model, procedures, selections):

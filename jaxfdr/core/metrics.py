@@ -4,11 +4,14 @@ Engines, searches and plots take every definition from here.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
@@ -63,6 +66,18 @@ class OfDecisions:
 Term = str | Callable[[Outcome], Any] | OfDecisions
 
 
+@functools.lru_cache(maxsize=1024)
+def fields_read(term: Term) -> frozenset[str]:
+    """The attributes of `Outcome` that a term names or reads."""
+    if not callable(term):  # a property of `Outcome` reads only counts
+        return frozenset([term] if isinstance(term, str) else [])
+    jaxpr = jax.make_jaxpr(term)(Outcome._make(np.zeros(len(Outcome._fields)))).jaxpr
+    used = {id(atom) for each in jaxpr.eqns for atom in each.invars} | set(map(id, jaxpr.outvars))
+    return frozenset(
+        name for name, atom in zip(Outcome._fields, jaxpr.invars, strict=True) if id(atom) in used
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Metric:
     """The mean of `numerator` over the replicates.
@@ -88,8 +103,17 @@ class Metric:
         return (self.numerator,) if self.denominator is None else (self.numerator, self.denominator)
 
     @property
+    def reads(self) -> set[str]:
+        return {name for term in self.terms for name in fields_read(term)}
+
+    @property
     def needs_loss(self) -> bool:
-        return not {"loss", "oracle_loss"}.isdisjoint(self.terms)
+        return not {"loss", "oracle_loss"}.isdisjoint(self.reads)
+
+    @property
+    def grows_with_loss(self) -> bool:
+        """Whether a large loss might make it as large."""
+        return "loss" in self.reads and math.isinf(self.largest - self.smallest)
 
     def of(self, expected: Mapping[Term, Any]) -> Any:
         """The metric's value, from the mean of each term."""

@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
-from jaxfdr.core.probing import blaming, once_for_each, traced_shapes
+from jaxfdr.core.probing import blaming, element_by_element, once_for_each, traced_shapes
 from jaxfdr.core.spec import is_built_in, with_array_leaves
 from jaxfdr.models.evidence import SIZES, BaseModel, Evidence, MeanLaw
 from jaxfdr.models.noise import Noise
@@ -34,6 +34,8 @@ def require_model(model: Any) -> Any:
             require_model(part)
     if not (is_built_in(model) or model.is_interactive):
         _vet_draws(model, n)
+        if model.null_law is not None and not is_built_in(model.null_law):
+            _vet_null_law(model.null_law)
         if model.mean_law is MeanLaw.IID:
             _vet_law(model)
     return model
@@ -42,7 +44,7 @@ def require_model(model: Any) -> Any:
 def draws_its_atoms(model: Any, atoms: np.ndarray) -> bool:
     """Whether an iid model's law is its very law, and does not stand for a continuous one."""
     with jax.enable_x64(True):
-        means = np.asarray(_drawn(with_array_leaves(model), _tile(0, _LANES)))[: model.n]
+        means = np.asarray(_drawn(with_array_leaves(model), _tile(0, _LANES))[0])[: model.n]
     return bool(np.isin(means.astype(np.float32), atoms.astype(np.float32)).all())
 
 
@@ -57,14 +59,15 @@ def _tile(first: int, lanes: int, rows: int = _ROWS, start: int = 0) -> Draws:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _drawn(source: Any, draws: Draws, tiles: int = 1) -> Any:
-    """Means, noise or statistics, shaped (tests, lanes)."""
+    """Means, noise or each part of the evidence, shaped (tests, lanes)."""
     first, following = (getattr(source, name) for name in _methods(source))
 
     def step(state: Any, index: Any) -> Any:
         values, state = following(draws.at(draws.start + index * draws.rows, draws.rows), state)
-        return state, jnp.broadcast_to(jax.tree.leaves(values)[0], (draws.rows, draws.lanes)).astype(float)
+        shape = draws.rows, draws.lanes
+        return state, [jnp.broadcast_to(each, shape).astype(float) for each in jax.tree.leaves(values)]
 
-    return jax.lax.scan(step, first(draws), jnp.arange(tiles))[1].reshape(-1, draws.lanes)
+    return [each.reshape(-1, draws.lanes) for each in jax.lax.scan(step, first(draws), jnp.arange(tiles))[1]]
 
 
 @once_for_each
@@ -84,16 +87,27 @@ def _vet_draws(source: Any, n: int) -> None:
         raise InputError(f"{name} must return Evidence, with errors if and only if the class sets has_loss.")
     with blaming(name):
         whole, part = (
-            np.asarray(_drawn(source, draws))[:n],
-            np.asarray(_drawn(source, _tile(24, 24, 16), 2))[:n],
+            np.asarray(_drawn(source, draws))[:, :n],
+            np.asarray(_drawn(source, _tile(24, 24, 16), 2))[:, :n],
         )
     if np.isnan(whole).any():
         raise InputError(f"{name} gave a NaN.")
-    if not np.allclose(whole[:, 24:], part, rtol=1e-3, atol=1e-4):
+    if not np.allclose(whole[..., 24:], part, rtol=1e-3, atol=1e-4):
         raise InputError(
             f"{name} gives a test another value when the tile has another shape; take all randomness "
             "from draws, count tests with draws.positions, and carry the rest in the state."
         )
+
+
+@once_for_each
+def _vet_null_law(law: Any) -> None:
+    sizes = np.geomspace(1e-3, 1e4, 100)
+    statistics = np.concatenate([-sizes[::-1], sizes])
+    upper, lower = (element_by_element(law, name, statistics) for name in ("sf", "cdf"))
+    known = ~np.isnan(upper + lower)  # it need not be defined where no statistic can fall
+    upper, lower = upper[known], lower[known]
+    if not (known.any() and np.allclose(upper + lower, 1, atol=1e-5) and np.all(np.diff(lower) > -1e-9)):
+        raise InputError(f"{type(law).__name__}.cdf must rise, and add up to 1 with sf.")
 
 
 def _features(means: np.ndarray) -> np.ndarray:
@@ -114,7 +128,7 @@ def _vet_law(model: Any) -> None:
     features = _features(atoms / model.sigma)
     expected = features @ weights
     for start in {0, max(int(model.n) - _ROWS, 0) // _ROWS * _ROWS}:
-        means = np.asarray(_drawn(model, _tile(0, _LANES, start=start)))[: model.n - start] / model.sigma
+        means = np.asarray(_drawn(model, _tile(0, _LANES, start=start))[0])[: model.n - start] / model.sigma
         fractions, exponents = np.frexp(means)  # rounded, so that few are distinct
         values, counts = np.unique(np.ldexp(fractions.round(4), exponents), return_counts=True)
         seen = _features(values) @ counts / means.size

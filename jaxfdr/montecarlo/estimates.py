@@ -69,7 +69,7 @@ class Estimates(NamedTuple):
     def figure(self, metric: Metric, procedure: int) -> Figure:
         """The estimate, its standard error, and its interval."""
         value, gradient = self._linearise(metric, procedure)
-        if math.isnan(value) or (metric.numerator == "loss" and not self.loss_has_variance):
+        if math.isnan(value) or (metric.grows_with_loss and not self.loss_has_variance):
             return value, *_UNDEFINED[1:]
         stderr = self._stderr(gradient, value)
         event = self._shift(gradient, self.events)
@@ -99,7 +99,7 @@ class Estimates(NamedTuple):
         return self._paired(metric, above / below, (gradient - above / below * other_gradient) / below)
 
     def _paired(self, metric: Metric, value: float, gradient: np.ndarray) -> Figure:
-        if math.isnan(value) or (metric.numerator == "loss" and not self.loss_has_variance):
+        if math.isnan(value) or (metric.grows_with_loss and not self.loss_has_variance):
             return value, *_UNDEFINED[1:]
         stderr = self._stderr(gradient, value)
         event = self._shift(gradient, self.divergences)

@@ -1,5 +1,6 @@
 """The compiled program: runs a chunk of replicates, block by block, and reduces it to a summary."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -101,7 +102,7 @@ class Job(eqx.Module):
     def run_arrays(self, batteries: Batteries, hosted: Sequence[Array] = ()) -> tuple[Totals, Any, Array]:
         """The totals of the other procedures, their (rejected, is_null), and any faults."""
         ascending = {sides: jnp.sort(batteries.pvalues[sides]) for sides in self.sorted_sides}
-        batteries = batteries._replace(ascending=ascending | batteries.ascending)
+        batteries = dataclasses.replace(batteries, ascending=ascending | batteries.ascending)
 
         def scored(procedure: Any, rejected: Array, estimates: Any, faults: Array) -> Any:
             totals = tallied(procedure, batteries, rejected, estimates, self.scorer)

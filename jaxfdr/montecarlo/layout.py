@@ -165,7 +165,7 @@ def staged_layout(n: int, device: Any) -> Layout:
     """For blocks that Python steps through: long enough to outlast its overhead, and with no spare rows."""
     require_storable(n)
     lanes = min(_next_power(_STAGED_TESTS // n, 2, 1), 2048)
-    lanes = lanes if lanes >= ROW_MULTIPLE else ROW_MULTIPLE if n <= 1 << 16 else 1
+    lanes = max(lanes, 32) if n <= 1 << 15 else ROW_MULTIPLE if n <= 1 << 16 else 1
     rows = max(ROW_MULTIPLE, min(8192 // lanes, _next_power(n // 8, 2, 1)))
     tiles = Tiles(tile_count(n, rows), 0)
     return Layout(lanes, rows, tiles.tests * rows, tiles=tiles, on_accelerator=device.platform != "cpu")

@@ -100,7 +100,8 @@ def make_plan(
         cost = 8 * (model.working_size + 100 * n)
     else:
         layout = staged_layout(n, device) if is_staged else choose_layout(n, demand, replicates, device)
-        cost = max(demand.stored, demand.tests, layout.rows) * (4 if streams or array_size else 1)
+        is_plain = model.is_additive and not (streams or array_size)
+        cost = max(demand.stored, demand.tests, layout.rows) * (1 if is_plain else 4)
         cost += _PYTHON_CALL_TESTS * any(work)
     terms = dict.fromkeys(term for each in scoring.metrics(1, model.has_loss).values() for term in each.terms)
     # Fixed means settle two of the totals, which need counting only for a function that might read them.
@@ -113,7 +114,7 @@ def make_plan(
         *(("loss", "oracle_loss") if model.has_loss else ()),
     )
     counted = tuple(name for name in totals if name not in left_out)
-    if "sign_errors" in terms:
+    if any("sign_errors" in each.reads for each in scoring.added):
         counted += ("sign_errors",)
     columns = tuple(term for term in terms if term not in left_out) + controls.columns
     # Compiled code never calls the host's functions, so it need not be compiled again for each.

@@ -3,6 +3,7 @@
 That is a NumPy function of the user's, or a sort on a CPU, which NumPy does twenty times as fast as XLA.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +13,12 @@ from jax import Array
 
 from jaxfdr.core.functions import name_of, takes
 from jaxfdr.core.host_calls import HostCall
-from jaxfdr.montecarlo.kernel import Job, block_draws
+from jaxfdr.montecarlo.kernel import Job, Totals, block_draws
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.whole import Batteries
 from jaxfdr.montecarlo.workers import Spreader
 from jaxfdr.numerics.draws import key_for
-from jaxfdr.numerics.runtime import tuned_jit
+from jaxfdr.numerics.runtime import keep_freed_memory, tuned_jit
 
 
 class HostWork(NamedTuple):
@@ -37,21 +38,22 @@ def _draw(job: Job, key: Array, first: Array, generated: Any) -> tuple[Batteries
     return job.batteries_of(stored, draws), faults
 
 
-@tuned_jit
-def _decide(
-    job: Job, batteries: Batteries, hosted: list[Array], faults: Array, size: Array, wanted: Any
-) -> Any:
-    """The summary, or else the totals and decisions if they are `wanted` for the host's metrics."""
+def _added(job: Job, summary: Summary, size: Array, totals: Totals, faults: Array) -> Summary:
+    counted = jax.numpy.arange(job.layout.lanes) < size
+    return job.summary_with(summary, totals, faults, counted)
+
+
+def _decided(job: Job, batteries: Batteries, hosted: list[Array], faults: Array) -> tuple[Totals, Array, Any]:
     totals, decisions, more = job.run_arrays(batteries, hosted)
-    faults = jax.numpy.maximum(faults, more)
-    return (totals, faults, decisions) if wanted is not None else _summary(job, totals, faults, size)
+    return totals, jax.numpy.maximum(faults, more), decisions
 
 
-def _summary(job: Job, totals: dict[str, Array], faults: Array, size: Array) -> Summary:
-    return job.summary_with(job.empty_summary(), totals, faults, jax.numpy.arange(job.layout.lanes) < size)
+_add, _decide, _empty = tuned_jit(_added), tuned_jit(_decided), tuned_jit(Job.empty_summary)
 
 
-_compiled_summary = tuned_jit(_summary)
+@tuned_jit
+def _decide_and_add(job: Job, summary: Summary, size: Array, *block: Any) -> Summary:
+    return _added(job, summary, size, *_decided(job, *block)[:2])
 
 
 class Stages:
@@ -63,6 +65,7 @@ class Stages:
                 HostCall(function, name_of(function), seed, n, sides, takes(function, "rng")), replicates
             )
 
+        keep_freed_memory()
         self.seed = seed
         self.model = work.model and spreader(work.model.function)
         self.procedures = [spreader(each.function, each.sides) for each in work.procedures]
@@ -74,30 +77,28 @@ class Stages:
         return _draw(job, key_for(self.seed, block.start), block.start, generated)
 
     def summary(self, job: Job, chunk: range) -> Summary:
-        total = None
+        summary = _empty(job)
         for start in range(0, len(chunk), job.layout.lanes):
-            summary = jax.device_get(self._block(job, chunk[start : start + job.layout.lanes]))
-            total = summary if total is None else total.merged(summary)
-        assert total is not None
-        return total
+            summary = self._with_block(job, summary, chunk[start : start + job.layout.lanes])
+        return jax.device_get(summary)
 
-    def _block(self, job: Job, block: range) -> Summary:
+    def _with_block(self, job: Job, summary: Summary, block: range) -> Summary:
         batteries, faults = self.batteries(job, block)
         if job.sorted_sides and not job.layout.on_accelerator:
             ascending: Any = {sides: np.sort(batteries.pvalues[sides]) for sides in job.sorted_sides}
-            batteries = batteries._replace(ascending=ascending)
+            batteries = dataclasses.replace(batteries, ascending=ascending)
         hosted = [
             _filled(each("rejections", block, np.asarray(batteries.pvalues[each.call.sides]))[0], job)
             for each in self.procedures
         ]
         if not self.metrics:
-            return _decide(job, batteries, hosted, faults, len(block), None)
-        totals, faults, decisions = jax.device_get(_decide(job, batteries, hosted, faults, len(block), True))
+            return _decide_and_add(job, summary, len(block), batteries, hosted, faults)
+        totals, faults, decisions = jax.device_get(_decide(job, batteries, hosted, faults))
         for name, metric in self.metrics.items():
             totals[name] = np.stack(
                 [_filled(metric("values", block, *each)[0], job) for each in zip(*decisions, strict=True)]
             )
-        return _compiled_summary(job, totals, faults, len(block))
+        return _add(job, summary, len(block), totals, faults)
 
 
 def _filled(rows: np.ndarray, job: Job) -> np.ndarray:

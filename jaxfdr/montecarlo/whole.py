@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -20,37 +21,39 @@ from jaxfdr.procedures.decide import decisions, run_stream
 from jaxfdr.procedures.sorting import decisions_of
 
 
-class Batteries(NamedTuple):
+class Batteries(eqx.Module):
     """A block in two forms: a stack of `tiles`, and arrays with a row for each replicate.
 
-    `pvalues` and `ascending` are by the number of sides. Without `z`, the p-values came first.
+    `pvalues` and `ascending` are by the number of sides. Unless they are `signed`, the p-values came first.
     """
 
     tiles: Tile
-    z: Array | None
     pvalues: dict[int, Array]
-    ascending: dict[int, Array]
     keys: Array
+    signed: bool = eqx.field(static=True)
+    is_additive: bool = eqx.field(static=True)
+    ascending: dict[int, Any] = eqx.field(default_factory=dict)
 
     @staticmethod
     def of_tiles(tiles: Tile, n: int, sides: set[int], draws: Draws, is_additive: bool) -> "Batteries":
         tiles = jax.tree.map(lambda stack: stack[: tile_count(n, draws.rows)], tiles)
         z = computed_once(_as_rows(tiles.z, n))
         pvalues = {each: computed_once(gaussian.fast_pvalue(z, each)) for each in sides}
-        if is_additive:  # an estimate made from a float32 z would lose the noise of a huge mean
-            z = _as_rows(tiles.effects.astype(float) + tiles.errors.astype(float), n)
-        return Batteries(tiles, z.astype(float), pvalues, {}, draws.part(PROCEDURE_PART).lane_keys())
+        tiles = tiles._replace(z_scores=None) if is_additive else tiles
+        return Batteries(tiles, pvalues, draws.part(PROCEDURE_PART).lane_keys(), True, is_additive)
 
     @staticmethod
     def of_pvalues(pvalues: Array, null: Array, sides: set[int], draws: Draws) -> "Batteries":
         effects = _as_tiles(~null, draws.rows).astype(jnp.float32)
         keys = draws.part(PROCEDURE_PART).lane_keys()
-        return Batteries(Tile(effects, None, effects), None, dict.fromkeys(sides, pvalues), {}, keys)
+        return Batteries(Tile(effects, None, effects), dict.fromkeys(sides, pvalues), keys, False, False)
 
     def tests(self, sides: int) -> Tests:
         pvalues, keys = self.pvalues[sides], jax.random.wrap_key_data(self.keys, impl="threefry2x32")
-        z = gaussian.cutoff(pvalues, sides) if self.z is None else self.z
-        return Tests(pvalues, z, self.z is not None, keys, self.ascending.get(sides))
+        # An estimate made from a float32 z would lose the noise of a huge mean.
+        z = self.tiles.effects.astype(float) + self.tiles.errors if self.is_additive else self.tiles.z
+        z = _as_rows(z, pvalues.shape[1]).astype(float) if self.signed else gaussian.cutoff(pvalues, sides)
+        return Tests(pvalues, z, self.signed, keys, self.ascending.get(sides))
 
     def nulls(self, sides: int) -> Array:
         shape = self.pvalues[sides].shape

@@ -43,12 +43,18 @@ def polynomial_fit(
 _exp2_near_zero = polynomial_fit(np.exp2, -0.5, 0.5, degree=10)
 # log m = 2 atanh(s) for s = (m - 1) / (m + 1), and s² < 0.03 for m between √½ and √2.
 _atanh_ratio = polynomial_fit(lambda s: 2 * np.arctanh(np.sqrt(s)) / np.sqrt(s), 0, 0.03, degree=7)
+_log_ratio = polynomial_fit(lambda x: np.log1p(x) / x, 0, 0.5, degree=6)
 _log2_ratio = polynomial_fit(lambda x: np.log1p(x) / (x * np.log(2)), 0, 1, degree=17)
 
 
 def log2_one_plus(x: Array) -> Array:
     """log2(1 + x), for x between 0 and 1. XLA's own log1p is scalar on a CPU, and 5 times slower."""
     return x * _log2_ratio(x)
+
+
+def log_one_plus(x: Array) -> Array:
+    """log(1 + x), for a float32 x of at least 0."""
+    return jnp.where(x < 0.5, x * _log_ratio(x), jnp.log(1 + x))
 
 
 def power_of_two(exponent: Array) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 # One host thread per core runs cache-sized chunks, and XLA's own threads would fight them.
@@ -122,6 +123,14 @@ def computed_together(first: jax.Array, second: jax.Array) -> tuple[jax.Array, j
         return tuple(lax.bitcast_convert_type(half, jnp.uint32) for half in (pair.real, pair.imag))
 
     return lax.platform_dependent(first, second, cpu=as_one, default=lambda *words: words)
+
+
+def keep_freed_memory() -> None:
+    """Lets blocks reuse each other's memory. Fresh pages for each would double the time.
+
+    glibc holds on to twice the largest allocation, up to 32 MiB, that it has seen freed.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def keep_compiled_code() -> None:

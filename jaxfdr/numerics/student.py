@@ -14,6 +14,7 @@ from jax import Array
 from numpy.polynomial import chebyshev
 from scipy import special
 
+from jaxfdr.numerics.elementary import log_one_plus
 from jaxfdr.numerics.runtime import computed_once
 
 _LARGEST_NORMAL = 8.3  # past any draw
@@ -28,12 +29,20 @@ def _series(function: Callable[..., Any], degree: int) -> np.ndarray:
 
 
 def _evaluate(coefficients: Any, x: Array) -> Array:
-    """Clenshaw's recurrence on [-1, 1], which stays accurate in float32."""
-    first, *others = jnp.asarray(coefficients, x.dtype)
-    later = latest = jnp.zeros((), x.dtype)
-    for coefficient in reversed(others):
-        later, latest = (coefficient - latest) + 2 * x * later, later
-    return (first - latest) + x * later
+    """A Chebyshev series on [-1, 1], which stays accurate in float32.
+
+    It is even(y) + x odd(y) for y = 2x² - 1. Clenshaw's recurrences for the two run side by side.
+    """
+    coefficients, twice_y = jnp.asarray(coefficients, x.dtype), 4 * x * x - 2
+
+    def last_two(terms: Array) -> tuple[Array, Array]:
+        later = latest = jnp.zeros((), x.dtype)
+        for term in reversed(list(terms)):
+            later, latest = (term - latest) + twice_y * later, later
+        return later, latest
+
+    even, odd = last_two(coefficients[::2]), last_two(coefficients[1::2])
+    return even[0] - twice_y / 2 * even[1] + x * (odd[0] - odd[1])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -72,6 +81,6 @@ def z_score_series(df: float) -> np.ndarray:
 
 def z_score(series: Any, df: Any, t: Array) -> Array:
     """The z-score with the same tails as each float32 t."""
-    w = computed_once(jnp.sqrt(jnp.float32(df) * jnp.log1p(t * t * jnp.float32(1 / df))))
+    w = computed_once(jnp.sqrt(jnp.float32(df) * log_one_plus(t * t * jnp.float32(1 / df))))
     x = jnp.minimum(jnp.float32(series[-1]) * (1 - 4 / (w + 4)) - 1, 1)
-    return jnp.copysign(w * _evaluate(series[:-1], x), t)
+    return computed_once(jnp.copysign(w * _evaluate(series[:-1], computed_once(x)), t))

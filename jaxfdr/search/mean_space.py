@@ -79,7 +79,7 @@ def objective_of(problem: Problem, seed: int) -> Objective:
     space = problem.over if isinstance(problem.over, Space) else MeanSpace(problem)
     allows_exact = problem.engine == "auto"
     objective = Objective(problem.metric, space, problem.procedure, problem.versus, seed, allows_exact)
-    if space is not problem.over and problem.metric.numerator == "loss":
+    if space is not problem.over and problem.metric.grows_with_loss:
         _require_bounded(objective, problem)
     return objective
 

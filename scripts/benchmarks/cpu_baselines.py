@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 from scipy.stats import false_discovery_control
 
 from jaxfdr.numerics.runtime import core_count
@@ -60,6 +60,74 @@ def numba_battery(means, q, replicates):
     """Risk and FDR of BH: compiled, sort-free, ziggurat normals, every core."""
     n = len(means)
     return _on_all_cores(_battery, replicates, means, -ndtri(q * np.arange(1, n + 1) / (2 * n)))
+
+
+def _sorted(rng, replicates, means, q):
+    n, rejections = len(means), []
+    for _ in range(max(1, replicates // 100)):
+        p = 2 * ndtr(-abs(means + rng.standard_normal((100, n))))
+        ascending = np.sort(p, axis=1)
+        last = np.where(ascending <= q * np.arange(1, n + 1) / n, ascending, -1).max(1, keepdims=True)
+        rejections.append((p <= last).sum(1).mean())
+    return np.mean(rejections)
+
+
+def numpy_sorted(means, q, replicates):
+    """Rejections of a procedure that has to sort, as its inventor would write it: NumPy, every core."""
+    return _on_all_cores(_sorted, replicates, means, q)
+
+
+def _counts(rng, replicates, sizes, means, rho, q):
+    n, spread = sizes.sum(), math.sqrt(1 - rho)
+    centre = means + math.sqrt(rho) * rng.standard_normal((replicates, 1))
+    counts, beyond = np.tile(sizes, (replicates, 1)), np.ones(centre.shape)
+    rank, live = np.full(replicates, n), np.arange(replicates)
+    while len(live):
+        cutoff = -ndtri(q * rank[live] / (2 * n))[:, None]
+        now = ndtr((centre[live] - cutoff) / spread) + ndtr((-centre[live] - cutoff) / spread)
+        counts[live] = rng.binomial(counts[live], np.minimum(now / np.maximum(beyond[live], 1e-300), 1))
+        beyond[live], reached = now, counts[live].sum(1)
+        moved = (reached > 0) & (reached < rank[live])
+        rank[live] = reached
+        live = live[moved]
+    return (counts[:, means == 0].sum(1) / np.maximum(rank, 1)).mean()
+
+
+def numpy_counts(sizes, means, rho, q, replicates):
+    """FDR of BH on equicorrelated groups, from binomial counts alone: no test is drawn."""
+    return _on_all_cores(_counts, replicates, np.array(sizes), np.array(means), rho, q)
+
+
+@numba.njit(nogil=True, fastmath=True)
+def _two_sample(rng, replicates, effects, samples, block, rho, cutoffs):
+    n, fdp = len(effects), 0.0
+    size, shared = np.empty(n), np.empty((2, samples))
+    for _ in range(replicates):
+        for i in range(n):
+            gap, squares = effects[i], 0.0
+            for arm in range(2):
+                total = 0.0
+                for j in range(samples):
+                    if i % block == 0:
+                        shared[arm, j] = math.sqrt(rho) * rng.standard_normal()
+                    x = shared[arm, j] + math.sqrt(1 - rho) * rng.standard_normal()
+                    total += x
+                    squares += x * x
+                squares -= total * total / samples
+                gap += (1 - 2 * arm) * total / samples
+            size[i] = abs(gap) / math.sqrt(squares / (samples - 1) / samples)
+        rank, reached = n + 1, n
+        while 0 < reached < rank:
+            rank, reached = reached, (size >= cutoffs[reached - 1]).sum()
+        fdp += ((size >= cutoffs[rank - 1]) & (effects == 0)).sum() / max(reached, 1)
+    return fdp / replicates
+
+
+def numba_two_sample(effects, samples, block, rho, q, replicates):
+    """FDR of BH on pooled t-tests of block-correlated features: compiled, sort-free, every core."""
+    n = len(effects)
+    cutoffs = -stdtrit(2 * samples - 2, q * np.arange(1, n + 1) / (2 * n))
+    return _on_all_cores(_two_sample, replicates, effects, samples, block, rho, cutoffs)
 
 
 @numba.njit(fastmath=True)
