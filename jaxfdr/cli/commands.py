@@ -15,7 +15,8 @@ import typer
 from typer import Argument, Option
 
 import jaxfdr as jf
-from jaxfdr.cli.output import Format, check_plot_path, emit, emit_decisions
+from jaxfdr.cli.calls import call
+from jaxfdr.cli.output import DataFormat, Format, check_plot_path, emit, emit_decisions
 from jaxfdr.core.errors import InputError, shorten
 
 app = typer.Typer(
@@ -28,7 +29,11 @@ app = typer.Typer(
 
 ModelText = Annotated[str, Argument(metavar="MODEL", help="Such as 'Spikes(n=1000, count=50, height=3)'.")]
 ProcedureText = Annotated[str, Argument(metavar="PROCEDURE", help="Such as 'AlphaInvesting(omega=0.5)'.")]
-ProcedureTexts = Annotated[list[str], Argument(metavar="PROCEDURE...", help="Such as 'BH(q=0.1)'.")]
+ProcedureTexts = Annotated[
+    list[str],
+    Argument(metavar="PROCEDURE...", help="Such as 'BH(q=0.1)', or with a label, 'Usual=BH(q=0.1)'."),
+]
+Module = Annotated[str | None, Option(help="A .py file or module with your own functions and classes.")]
 Size = Annotated[float, Option("--n", help="The number of tests.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Eta = Annotated[float, Option(help="The constant in mfdr = E V / (eta + E R).")]
@@ -39,7 +44,7 @@ Within = Annotated[str | None, Option(metavar="SET", help="Such as 'Box(2)' or '
 Versus = Annotated[str | None, Option(metavar="PROCEDURE", help="A rival in the oracle's place.")]
 NoiseText = Annotated[str | None, Option("--noise", help="Such as 'Equicorrelated(rho=0.5)'.")]
 Signs = Annotated[str, Option(help="both, or positive for means of at least 0.")]
-Objective = Annotated[str, Option(help="The metric to maximise, such as inflation, risk or fdr.")]
+Objective = Annotated[str, Option(help="The metric to maximise, such as inflation, fdr or your function.")]
 Why = Annotated[bool, Option("--why", help="Say why this path was taken, and what would be faster.")]
 Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to print the result.")]
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
@@ -68,21 +73,6 @@ def _load_library() -> None:
     keep_compiled_code()
 
 
-def _call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -> Any:
-    """Calls `function` with the options that it has, after reading those that are constructor calls."""
-    from jaxfdr.core.text import parse, signature_of
-
-    given = {
-        name: options[name] for name in signature_of(function).parameters if options.get(name) is not None
-    }
-    for name in given.keys() & {"model", "procedure", "procedures", "within", "versus", "noise"}:
-        given[name] = list(map(parse, given[name])) if name == "procedures" else parse(given[name])
-    result = function(**given | others)
-    if options.get("why"):
-        print(result.why, file=sys.stderr)
-    return result
-
-
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"jaxfdr {jf.__version__}")
@@ -106,17 +96,22 @@ def simulate(
     eta: Eta = 1.0,
     loss: Annotated[float, Option(help="The exponent r in the loss |error|^r.")] = 2.0,
     oracle: Oracle = "ideal",
+    metrics: Annotated[
+        list[str] | None,
+        Option("--metric", help="Add a metric, such as fnr, 'fdx(0.1)' or your function; repeatable."),
+    ] = None,
     quantile: Annotated[
         list[float] | None, Option(help="Add this quantile of the false discovery proportion; repeatable.")
     ] = None,
     controls: Annotated[bool, Option(help="Sharpen the risk with control variates, where valid.")] = True,
     differences: Annotated[bool, Option("--differences", help="Add each procedure minus the first.")] = False,
     why: Why = False,
+    module: Module = None,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Estimate error rates and risks by simulation."""
-    result = _call(jf.simulate, locals(), quantiles=quantile or ())
+    result = call(jf.simulate, locals(), quantiles=quantile or ())
     emit(result, form, plot, result.differences() if differences else None)
 
 
@@ -127,11 +122,12 @@ def exact(
     tolerance: Tolerance = 1e-3,
     eta: Eta = 1.0,
     oracle: Annotated[str, Option(help="ideal or count.")] = "ideal",
+    module: Module = None,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Compute error rates and risks without simulation."""
-    emit(_call(jf.exact, locals()), form, plot)
+    emit(call(jf.exact, locals()), form, plot)
 
 
 @command
@@ -147,11 +143,12 @@ def worst_case(
     engine: Annotated[str, Option(help="auto, or simulation to switch exact risks off.")] = "auto",
     starts: Annotated[int, Option(help="How many starts climb to the end.")] = 4,
     seed: Seed = 0,
+    module: Module = None,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Find the means, prior or process under which a procedure does worst."""
-    emit(_call(jf.worst_case, locals()), form, plot)
+    emit(call(jf.worst_case, locals()), form, plot)
 
 
 @command
@@ -168,11 +165,12 @@ def tune(
     versus: Versus = None,
     noise: NoiseText = None,
     seed: Seed = 0,
+    module: Module = None,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Find the parameters that make a procedure's worst case least bad."""
-    emit(_call(jf.tune, locals(), parameters=parameter), form, plot)
+    emit(call(jf.tune, locals(), parameters=parameter), form, plot)
 
 
 @command
@@ -186,11 +184,12 @@ def feasible_set(
         tuple[float, float] | None, Option(metavar="A B", help="Only maximise A X + B Y.")
     ] = None,
     tolerance: Tolerance = 1e-3,
+    module: Module = None,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Find every pair of risks that alpha-investing and a rival can have."""
-    emit(_call(jf.support if direction else jf.feasible_set, locals()), form, plot)
+    emit(call(jf.support if direction else jf.feasible_set, locals()), form, plot)
 
 
 @command
@@ -202,7 +201,7 @@ def least_favorable(
     plot: Plot = None,
 ) -> None:
     """Find the prior with the largest Bayes risk, and the minimax estimator."""
-    emit(_call(jf.least_favorable, locals()), form, plot)
+    emit(call(jf.least_favorable, locals()), form, plot)
 
 
 @command
@@ -212,11 +211,12 @@ def curves(
     replicates: Replicates = 10_000,
     seed: Seed = 0,
     points: Annotated[int, Option(help="How many evenly spaced times.")] = 50,
+    module: Module = None,
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
     """Simulate the wealth, FDR and power of streams against time."""
-    emit(_call(jf.curves, locals()), form, plot)
+    emit(call(jf.curves, locals()), form, plot)
 
 
 @command
@@ -226,11 +226,15 @@ def apply(
     column: Annotated[str | None, Option(help="The column to test, unless it is called p or z.")] = None,
     z: Annotated[bool, Option("--z", help="The column holds z-scores, whatever its name.")] = False,
     sigma: Annotated[float, Option(help="The standard deviation of the z-scores.")] = 1.0,
-    form: Form = Format.table,
+    seed: Annotated[int, Option(help="For a randomised procedure.")] = 0,
+    module: Module = None,
+    form: Annotated[
+        DataFormat, Option("--format", case_sensitive=False, help="How to print the result.")
+    ] = DataFormat.table,
 ) -> None:
     """Run a procedure on your own p-values or z-scores."""
     tests = {"z": file} if z else {"pvalues": file, "z": None}
-    emit_decisions(_call(jf.apply, locals(), **tests), form)
+    emit_decisions(call(jf.apply, locals(), **tests), form)
 
 
 @command
@@ -239,9 +243,7 @@ def run(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder for the results; reuse it to resume.")
     ] = None,
-    module: Annotated[
-        str | None, Option(help="A .py file or module with your own models and procedures.")
-    ] = None,
+    module: Module = None,
     replicates: Annotated[float | None, Option(help="Overrides the count in the file.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only check the file, and forecast time and memory.")
@@ -274,7 +276,7 @@ def _leaving_at_once() -> Iterator[None]:
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        cause = shorten(str(error).partition("\n")[0], width=300) or "interrupted"
+        cause = shorten(str(error).partition("\n")[0], width=1000) or "interrupted"
         advice = "run it again, on any number of processes, to resume"
         print(f"Error: The run stopped ({cause}); {advice}.", file=sys.stderr, flush=True)
         os._exit(2 if isinstance(error, InputError) else 1)

@@ -3,6 +3,7 @@
 import enum
 import json
 import sys
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,14 @@ class Format(enum.StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+    markdown = "markdown"
+    latex = "latex"
+
+
+class DataFormat(enum.StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
 
 
 def check_plot_path(path: Path | None) -> Path | None:
@@ -34,7 +43,7 @@ def check_plot_path(path: Path | None) -> Path | None:
 
 
 def emit(result: Any, form: Format, plot: Path | None = None, further: "Result | None" = None) -> None:
-    """Prints a result or a study's results, and saves its plot. Tables and CSV go on with `further`."""
+    """Prints a result or a study's results, and saves its plot. All but JSON go on with `further`."""
     shown = [result] if further is None else [result, further]
     if form is Format.json:
         print(json.dumps(result.to_dict(), allow_nan=False))
@@ -42,21 +51,22 @@ def emit(result: Any, form: Format, plot: Path | None = None, further: "Result |
         records = [row for each in shown for row in each.to_dict()["rows"]]
         write_csv(sys.stdout, records[0], (record.values() for record in records))
     else:
-        print(*(each for each in shown if each.rows), sep="\n\n")
+        show = str if form is Format.table else methodcaller(f"to_{form}")
+        print(*(show(each) for each in shown if each.rows), sep="\n\n")
     if plot is not None:
         result.plot().savefig(plot)
 
 
-def emit_decisions(decisions: "Decisions", form: Format) -> None:
+def emit_decisions(decisions: "Decisions", form: DataFormat) -> None:
     """Prints every input row with its results, and a summary on stderr."""
     print(decisions.summary, file=sys.stderr)
     frame = decisions.to_frame()
-    if form is Format.table:
+    if form is DataFormat.table:
         print(frame.to_string(index=False, na_rep="", float_format="{:.6g}".format).replace("<NA>", "    "))
         return
     columns = (column.astype(object).where(column.notna(), None).tolist() for _, column in frame.items())
     rows = zip(*columns, strict=True)
-    if form is Format.csv:
+    if form is DataFormat.csv:
         write_csv(sys.stdout, frame.columns, rows)
         return
     if not frame.columns.is_unique:

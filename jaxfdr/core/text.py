@@ -6,10 +6,12 @@ import functools
 import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxfdr.core.errors import InputError, brief, unknown
+from jaxfdr.core.functions import name_of
 from jaxfdr.core.spec import BUILT_INS, Spec, is_abstract
 
 LONGEST_TEXT = 1_000_000
@@ -36,6 +38,22 @@ def constructors_in(namespace: object) -> dict[str, type]:
     return {name: kind for name, kind in classes.items() if issubclass(kind, Spec) and not is_abstract(kind)}
 
 
+def functions_defined_in(module: Any) -> dict[str, Any]:
+    """The functions that a module defines itself. What it imports stays out of reach of text."""
+
+    def is_own(value: Any) -> bool:
+        if isinstance(value, functools.partial):
+            return is_own(value.func)
+        return is_function(value) and getattr(value, "__module__", None) == module.__name__
+
+    return {name: value for name, value in vars(module).items() if is_own(value)}
+
+
+def is_function(value: Any) -> bool:
+    """Whether this is a user's function, which text can name but never calls."""
+    return callable(value) and not isinstance(value, type | Spec) and value not in _FUNCTIONS.values()
+
+
 def public_names() -> dict[str, Any]:
     """All that text can name."""
     ours = (kind for kind in BUILT_INS if not (is_abstract(kind) or kind.__module__.startswith(__package__)))
@@ -43,7 +61,7 @@ def public_names() -> dict[str, Any]:
 
 
 def parse(text: str, names: Mapping[str, Any] | None = None) -> Any:
-    """The value of a constructor call. `names` adds variables, and the user's own constructors."""
+    """The value of a constructor call. `names` adds variables, and the user's constructors and functions."""
     if len(text) > LONGEST_TEXT:
         raise InputError(f"A call can be at most {LONGEST_TEXT:,} characters long.")
     try:
@@ -51,6 +69,25 @@ def parse(text: str, names: Mapping[str, Any] | None = None) -> Any:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InputError(f"Cannot read {brief(text)} as a constructor call such as BH(q=0.1).") from None
     return _Reader(public_names() | dict(names or {})).read(tree.body, 0)
+
+
+def parse_metric(text: Any, names: Mapping[str, Any]) -> Any:
+    """A function among `names`, or else the name of a built-in metric. Its argument can be a variable."""
+    if not isinstance(text, str):
+        return text
+    if call := re.fullmatch(r"\s*(fdx|kfwer)\((.+)\)\s*", text):
+        return f"{call[1]}({parse(call[2], names)})"
+    return parse(text, names) if text.partition("(")[0].strip() in names else text
+
+
+def split_label(text: str) -> tuple[str | None, str]:
+    """The two parts of `Label=call`. The last = outside the call's brackets divides them."""
+    depth = 0
+    for place in reversed(range(len(text))):
+        depth += (text[place] in ")]") - (text[place] in "([")
+        if text[place] == "=" and depth == 0 and text[:place].count("(") == text[:place].count(")"):
+            return text[:place].strip() or None, text[place + 1 :]
+    return None, text
 
 
 @dataclasses.dataclass
@@ -85,9 +122,11 @@ class _Reader:
     def _lookup(self, node: ast.expr) -> Any:
         match node:
             case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="jf" | "jaxfdr"), attr=name):
-                if name in self.names:
-                    return self.names[name]
-                raise unknown("name", name, self.names)
+                # jf.BH is ours, even beside a BH of the user's.
+                names = self.names if isinstance(node, ast.Name) else self.names | public_names()
+                if name in names:
+                    return names[name]
+                raise unknown("name", name, names)
         raise InputError("Only constructor calls, numbers, lists and arithmetic can stand in a call.")
 
     def _combine(self, op: ast.operator, left: Any, right: Any) -> Any:
@@ -118,10 +157,29 @@ def _call(target: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
         raise InputError(f"{brief(target)} cannot be called.")
     if isinstance(target, type):
         return _construct(target, arguments, named)
+    if is_function(target):
+        return _with_settings(target, arguments, named)
     try:
         return target(*arguments, **named)
     except (ArithmeticError, TypeError, ValueError) as error:
         raise InputError(f"Cannot take {target.__name__} of {brief(arguments)}: {error}.") from None
+
+
+def _with_settings(function: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
+    name = name_of(function)
+    if arguments:
+        raise InputError(f"Give the settings of {name} by name, as in {name}(q=0.1).")
+    if not named:
+        return function
+    data, *rest = [*inspect.signature(function).parameters.values()] or [None]
+    settings = [each.name for each in rest if each and each.kind is not each.VAR_POSITIONAL]
+    takes_any = any(each and each.kind is each.VAR_KEYWORD for each in (data, *rest))
+    for key in named:
+        if data and key == data.name:
+            raise InputError(f"{key} cannot be set, as the first parameter of {name} takes each replicate.")
+        if key not in settings and not takes_any:
+            raise unknown(f"{name} argument", key, settings or ["none"])
+    return functools.partial(function, **named)
 
 
 def _construct(kind: type, arguments: list[Any], named: dict[str, Any]) -> Any:

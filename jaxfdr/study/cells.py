@@ -15,7 +15,7 @@ from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.runner import merged
 from jaxfdr.study.cluster import Team
-from jaxfdr.study.definition import Cell, Study
+from jaxfdr.study.definition import Cell, Study, located
 from jaxfdr.study.fingerprint import fingerprint
 from jaxfdr.study.results import misses_target
 from jaxfdr.study.store import Store
@@ -43,7 +43,8 @@ class Run(NamedTuple):
 
     def save(self, cell: Cell, record: dict[str, Any]) -> None:
         # An engine may have traced the user's code long after the cell got its key.
-        if cell.fingerprint and fingerprint(cell.arguments) != cell.fingerprint:
+        now = fingerprint(cell.arguments) if cell.fingerprint else None
+        if (now and now.digest) != cell.fingerprint:
             raise InputError(
                 "Your code computes something else than when the run began, as a file or other state that "
                 "it reads has changed; what was saved is intact, so run the study again."
@@ -122,13 +123,16 @@ def simulate_cell(run: Run, cell: Cell) -> None:
         run.save(cell, progress.record(cell))
     chunk = setup.plan.chunk_size
     stretch = _FIRST_STRETCH_CHUNKS * chunk * len(run.team.devices)
+    if setup.plan.host_work:  # a Python function can be arbitrarily slow
+        stretch = chunk
     saved_at = time.monotonic()
     while not progress.is_complete and not run.team.stop.is_set():
         started = time.monotonic()
         # Stretches end between chunks, so their length changes no figure.
         end = min(progress.goal, (progress.count + stretch) // chunk * chunk)
         summaries = run.team.summaries(cell, setup, range(progress.count, end))
-        progress = _Progress(run.study, setup, merged(summaries, lambda _: None, progress.total))
+        with located(cell.place):
+            progress = _Progress(run.study, setup, merged(summaries, lambda _: None, progress.total))
         growth = min(_MOST_STRETCH_GROWTH, _STRETCH_SECONDS / (time.monotonic() - started))
         stretch = min(max(math.ceil(stretch * growth), run.team.round_size(setup)), _LONGEST_STRETCH)
         if progress.is_complete or _must_save(run, saved_at):
@@ -154,7 +158,7 @@ def solve_cell(run: Run, cell: Cell) -> None:
             raise Stopped
 
     memo = Memo(saved.get("steps"), save_steps)
-    with memo.active():
+    with memo.active(), located(cell.place):
         result = TASKS[run.study.task].function(**cell.arguments, progress=False)
     run.save(cell, _record(cell, result, complete=True))
 

@@ -100,7 +100,8 @@ class Team:
 
     def round_size(self, setup: Setup) -> int:
         """The replicates that keep every core and device busy once."""
-        return setup.plan.chunk_size * len(self.devices) * worker_count(setup.plan, self.devices)
+        devices = self.devices[:1] if setup.plan.host_work else self.devices
+        return setup.plan.chunk_size * len(devices) * worker_count(setup.plan, devices)
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -123,7 +124,7 @@ class Team:
 
     def summaries(self, cell: Cell, setup: Setup, replicates: range) -> Iterator[Summary]:
         summaries = setup.summaries(cell.arguments["seed"], replicates, self.devices)
-        if not self.is_shared:
+        if not self.is_shared or setup.plan.host_work:  # the others would only repeat the host's work
             yield from summaries
             return
         with self._turn:

@@ -14,7 +14,8 @@ from jaxfdr.study.tasks import simulation_setup
 class Cell(NamedTuple):
     """One call of the task. `key` digests all that its numbers depend on, the replicate count aside.
 
-    `fingerprint` is that of the user's code in it, if there is any and it has one.
+    `fingerprint` is that of the user's code in it, if there is any and it has one. `place` is where in the
+    grid it first stands, and `metrics` are those of a simulation.
     """
 
     key: str
@@ -22,6 +23,8 @@ class Cell(NamedTuple):
     cost: float
     kept_setup: Setup | None
     fingerprint: str | None
+    place: str
+    metrics: tuple[str, ...]
 
     def setup(self) -> Setup:
         """The cell's simulation: the one that was checked, if there was room to keep it."""

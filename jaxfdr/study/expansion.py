@@ -12,10 +12,12 @@ import jax
 
 from jaxfdr import __version__
 from jaxfdr.core.errors import InputError, brief
-from jaxfdr.core.text import parse
+from jaxfdr.core.text import is_function, parse, parse_metric
 from jaxfdr.evaluation.simulation import Setup
+from jaxfdr.study.contents import Unsettled
 from jaxfdr.study.definition import Cell, Entry, located, table_of
-from jaxfdr.study.fingerprint import fingerprint, involves_user_code
+from jaxfdr.study.fingerprint import fingerprint, has_users_class
+from jaxfdr.study.functions import functions_in, host_digest
 from jaxfdr.study.tasks import Task
 from jaxfdr.study.user_code import UserCode
 
@@ -47,6 +49,12 @@ class Template:
             self.procedures = _calls(document.get("procedures"))
         with located("options"):
             self.options = table_of(document.get("options", {}), task.options)
+        if "metrics" in document:
+            if "metrics" in self.options:
+                raise InputError("The study gives metrics twice; keep those at the top level.")
+            self.options["metrics"] = document["metrics"]
+        self._traces: dict[Any, str] = {}
+        self._replays: dict[Any, str | None] = {}
 
     def expand(self, grid: dict[str, list[Any]]) -> tuple[list[Entry], dict[str, Cell]]:
         """Every place in the table, and the distinct cells that fill them."""
@@ -59,31 +67,40 @@ class Template:
         entries: list[Entry] = []
         cells = {}
         room = KEPT_BYTES
-        traces: dict[Any, str] = {}
+        doubts: dict[str, None] = {}
         this_run = f"-{uuid.uuid4().hex[:12]}"
         for *values, model, group in itertools.product(*axes):
             variables = dict(zip(grid, values, strict=True))
             arguments = self._arguments(variables, model, group)
-            is_users = involves_user_code(arguments)
-            traced = fingerprint(arguments, traces) if is_users else None
-            if is_users and traced is None:
+            try:
+                key, traced = self._identity(arguments)
+            except Unsettled as doubt:
                 # Nothing shows that another cell, of this run or an earlier one, does the same.
-                key = self._key(len(entries)) + this_run
-            else:
-                key = self._key((self.code.digest, traced) if is_users else arguments)
+                key, traced = self._key(len(entries)) + this_run, None
+                doubts[str(doubt)] = None
             if key not in cells:
-                with located(f"cell{_at(variables)}"):
+                with located(place := f"cell{_at(variables)}"):
                     cost, setup = self.task.check(arguments)
                 room -= _bytes_of(setup) if setup else 0
-                cells[key] = Cell(key, arguments, cost, setup if room >= 0 else None, traced)
+                metrics = tuple(setup.scoring.metrics(1, setup.model.has_loss)) if setup else ()
+                cells[key] = Cell(key, arguments, cost, setup if room >= 0 else None, traced, place, metrics)
             entries.append(Entry(variables, model.label, [call.label for call in group], key))
         self._require_use_of(grid)
-        if any(this_run in key for key in cells):
+        for cause in doubts:
             logging.getLogger("jaxfdr").warning(
-                "Your code has a callback or a method that JAX cannot trace, so a change in it could go "
-                "unseen; its cells start afresh in every run."
+                "%s, so a change in it could go unseen; its cells start afresh in every run.", cause
             )
         return entries, cells
+
+    def _identity(self, arguments: dict[str, Any]) -> tuple[str, str | None]:
+        """A cell's key, and the fingerprint of any code of the user's in it."""
+        has_class = has_users_class(arguments)
+        if not (has_class or functions_in(arguments)):
+            return self._key(arguments), None
+        if (traced := fingerprint(arguments, self._traces)) is None:
+            raise Unsettled("Your code has a callback or a method that JAX cannot trace")
+        hosted = (host_digest(use, self._replays) for use in traced.hosted)
+        return self._key((self.code.digest if has_class else "", traced.digest, *hosted)), traced.digest
 
     def _arguments(self, variables: dict[str, Any], model: Call, group: list[Call]) -> dict[str, Any]:
         where = _at(variables)
@@ -99,12 +116,16 @@ class Template:
         with located(f"options{where}"):
             for name, raw in self.options.items():
                 is_expression = isinstance(raw, str) and (name in _OPTIONS_WITH_CALLS or raw in variables)
-                arguments[name] = parse(raw, scope) if is_expression else raw
+                if name in ("metrics", "objective"):
+                    arguments[name] = _metrics(raw, scope)
+                else:
+                    arguments[name] = parse(raw, scope) if is_expression else raw
             return self.task.with_defaults(arguments)
 
     def _grid_value(self, raw: Any) -> Any:
-        """Text with brackets is a call, and other text stands for itself."""
-        is_call = isinstance(raw, str) and re.match(r"[A-Za-z][\w.]*\(", raw)
+        """Text with brackets is a call, and other text stands for itself unless it names a function."""
+        is_call: Any = isinstance(raw, str) and re.match(r"(?!fdx\(|kfwer\()[A-Za-z][\w.]*\(", raw)
+        is_call = is_call or is_function(self.code.names.get(raw))
         return parse(raw, self.code.names) if is_call else raw
 
     def _key(self, definition: Any) -> str:
@@ -130,6 +151,15 @@ def _calls(value: Any) -> list[Call]:
     if not calls or not all(isinstance(call.text, str) for call in calls):
         raise InputError(f'Give one or more calls in quotes, such as ["BH(q=0.1)"], not {brief(value)}.')
     return calls
+
+
+def _metrics(value: Any, scope: dict[str, Any]) -> Any:
+    """From one metric, a list of them, or a table from label to metric."""
+    if isinstance(value, dict):
+        return {label: parse_metric(text, scope) for label, text in value.items()}
+    if isinstance(value, list):
+        return [parse_metric(text, scope) for text in value]
+    return parse_metric(value, scope)
 
 
 def _at(variables: dict[str, Any]) -> str:

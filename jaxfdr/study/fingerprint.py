@@ -1,4 +1,4 @@
-"""A digest of what the user's classes compute, whatever they read to do so.
+"""A digest of what the user's classes and JAX functions compute, whatever they read to do so.
 
 Each method that an engine may call is traced, and the trace holds every constant that the method takes
 from an import, a file or the environment. Unlike a replayed chunk it covers the rarest branch, serves every
@@ -10,7 +10,7 @@ import hashlib
 import inspect
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,27 +21,39 @@ from jaxfdr.core.spec import Spec, is_built_in
 from jaxfdr.numerics.draws import ROW_MULTIPLE, Draws
 from jaxfdr.procedures.array_scores import ArrayScores
 from jaxfdr.procedures.base import Stream, Tests
+from jaxfdr.study.functions import Use, functions_in
 
 _ONLY_FOR_DATA = {"adjusted", "report", "without"}  # no study calls these
 _LANES = 8
 
 
-def involves_user_code(value: Any) -> bool:
+def has_users_class(value: Any) -> bool:
     """Whether a cell's arguments hold an instance of a user's class, at any depth."""
     if isinstance(value, Spec):
-        return not is_built_in(value) or involves_user_code(_fields(value))
+        return not is_built_in(value) or has_users_class(_fields(value))
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return any(map(involves_user_code, parts))
+    return any(map(has_users_class, parts))
 
 
-def fingerprint(arguments: dict[str, Any], traces: dict[Any, str] | None = None) -> str | None:
+class Fingerprint(NamedTuple):
+    """`digest` covers all but the functions that run on the host, which have no trace."""
+
+    digest: str
+    hosted: list[Use]
+
+
+def fingerprint(arguments: dict[str, Any], traces: dict[Any, str] | None = None) -> Fingerprint | None:
     """The digest of a cell's arguments, or None if a trace cannot show all that they do.
 
     Cells that differ only in their numbers can share their `traces`.
     """
     try:
         n = int(arguments["model"].n if "model" in arguments else arguments["n"])
-        return _Digester(n, {} if traces is None else traces).digest(arguments)
+        digester = _Digester(n, {} if traces is None else traces)
+        uses = [Use(role, function, n) for role, function in functions_in(arguments)]
+        traced = [digester.function(use) for use in uses]
+        hosted = [use for use, trace in zip(uses, traced, strict=True) if not trace]
+        return Fingerprint(digester.digest([arguments, traced] if uses else arguments), hosted)
     except Exception:  # a fault in the user's code is for the task to report
         return None
 
@@ -109,6 +121,11 @@ class _Digester:
 
     def digest(self, value: Any) -> str:
         return hashlib.sha256(repr(list(self._parts(value))).encode()).hexdigest()
+
+    def function(self, use: Use) -> str:
+        """Empty if it has no trace."""
+        trace = use.trace()
+        return "" if trace is None else self.digest(trace)
 
     def _parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, Spec):

@@ -9,10 +9,12 @@ from typing import Any
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError, brief
+from jaxfdr.core.functions import name_of
 from jaxfdr.core.metrics import usual_metrics
+from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.core.results import Row
 from jaxfdr.core.text import public_names
-from jaxfdr.study.definition import Plot, Study, located, table_of
+from jaxfdr.study.definition import Cell, Plot, Study, located, table_of
 from jaxfdr.study.expansion import Template
 from jaxfdr.study.tasks import TASKS
 from jaxfdr.study.user_code import UserCode
@@ -20,7 +22,7 @@ from jaxfdr.study.user_code import UserCode
 LARGEST_FILE = 5_000_000
 _USUAL_REPLICATES = 100_000
 _MOST_REPLICATES_FOR_A_TARGET = 10**9
-_SIMULATION_KEYS = ("replicates", "target_stderr")
+_SIMULATION_KEYS = ("replicates", "target_stderr", "metrics")
 _KEYS = ("title", "task", "models", "procedures", *_SIMULATION_KEYS, "seed", "grid", "options", "plots")
 _COLUMNS = (*Row._fields, "model_label", "label", "replicates")
 _METRICS = tuple(usual_metrics())
@@ -39,18 +41,34 @@ def read_study(path: Path, code: UserCode, replicates: float | None = None) -> S
         seed = checks.seed(document.get("seed", 0))
         usual = _MOST_REPLICATES_FOR_A_TARGET if "target_stderr" in document else _USUAL_REPLICATES
         count = checks.replicates(document.get("replicates", usual))
-    with located("target_stderr"):
-        targets = table_of(document.get("target_stderr", {}), _METRICS)
-        targets = {metric: checks.real(metric, value, "(0, inf)") for metric, value in targets.items()}
     with located("grid"):
         grid = _grid(document.get("grid", {}), code.names)
     entries, cells = Template(document, TASKS[task], seed, code).expand(grid)
-    objectives = [cell.arguments["objective"] for cell in cells.values() if "objective" in cell.arguments]
-    known = _METRICS if TASKS[task].takes_model else dict.fromkeys([*_SEARCH_METRICS, *objectives])
+    known = dict.fromkeys(name for cell in cells.values() for name in _metrics_of(cell))
+    with located("target_stderr"):
+        targets = _targets(document.get("target_stderr", {}), known)
     with located("plots"):
         tables = checks.instance("It", document.get("plots", []), list, "[[plots]] tables")
         plots = [_plot(table, grid, task, known) for table in tables]
     return Study(text, title, task, seed, count, targets, grid, entries, cells, plots)
+
+
+def _metrics_of(cell: Cell) -> tuple[str, ...]:
+    if "model" in cell.arguments:
+        return cell.metrics or _METRICS
+    objective = cell.arguments.get("objective", "risk")
+    return *_SEARCH_METRICS, name_of(objective) if callable(objective) else require_metric(objective).name
+
+
+def _rows_of(metric: Any, known: Collection[str]) -> list[Any]:
+    """each_power stands for the row of every test."""
+    return [name for name in known if metric == "each_power" and name.startswith("power[")] or [metric]
+
+
+def _targets(table: Any, known: Collection[str]) -> dict[str, float]:
+    given = checks.instance("It", table, dict, "a table of keys")
+    targets = {row: value for metric, value in given.items() for row in _rows_of(metric, known)}
+    return {row: checks.real(row, value, "(0, inf)") for row, value in table_of(targets, known).items()}
 
 
 def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
@@ -75,7 +93,8 @@ def _task(document: dict[str, Any]) -> str:
 def _grid(table: Any, names: Mapping[str, Any]) -> dict[str, list[Any]]:
     grid = {}
     for name, values in checks.instance("It", table, dict, "a table of variables").items():
-        if not name.isidentifier() or name in _COLUMNS or name in names or name in public_names():
+        is_taken = name in _COLUMNS or name in public_names() or isinstance(names.get(name), type)
+        if is_taken or not name.isidentifier():
             raise InputError(f"{brief(name)} cannot name a variable; choose a plain name that is not in use.")
         values = values if isinstance(values, list) else [values]
         if not values or not all(isinstance(value, str | int | float) and value == value for value in values):
@@ -95,8 +114,10 @@ def _plot(table: Any, grid: dict[str, list[Any]], task: str, known: Collection[s
     x = str(checks.choice("x", plot.x, grid))
     if any(isinstance(value, str) for value in grid[x]):
         raise InputError(f"x must be a variable that holds numbers, and {x} does not.")
-    metrics = [plot.metrics] if isinstance(plot.metrics, str) else plot.metrics or ["risk"]
-    for metric in checks.instance("metrics", metrics, list, "a list"):
+    given = plot.metrics or ("risk" if "risk" in known else "fdr")
+    given = checks.instance("metrics", [given] if isinstance(given, str) else given, list, "a list")
+    metrics = [row for metric in given for row in _rows_of(metric, known)]
+    for metric in metrics:
         if not re.fullmatch(r"fdp_q[\d.]+", str(metric)):
             checks.choice("metric", metric, known)
     if plot.panels != "metric" and len(metrics) > 1:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxfdr.analytic.adversary import Adversary
 from jaxfdr.core.errors import shorten
+from jaxfdr.core.metrics import usual_metrics
 from jaxfdr.core.results import NUMBERS, Result, Row, rounded_cells
 from jaxfdr.core.spreadsheet import write_csv
 from jaxfdr.plots.lines import plot_lines
@@ -23,7 +24,7 @@ from jaxfdr.study.tasks import TASKS
 _MOST_SHOWN_ROWS = 3000
 _WIDEST_CELL = 70
 _MOST_SERIES = 40
-_MOST_POINTS = 9 * _MOST_SERIES  # a simulation has nine metrics
+_MOST_ADDED_PANELS = 5
 _USUAL_METRICS = ("fdr", "power", "risk", "inflation")
 
 
@@ -56,11 +57,14 @@ def _write_figures(study: Study, results: StudyResults, store: Store) -> list[di
 
 
 def _figures(study: Study, results: StudyResults) -> Iterator[Figure]:
-    """The study's plots. Without any, the usual metrics against the last variable that holds numbers."""
+    """The study's plots. Without any, the main and added metrics against the last numeric variable."""
     frame = results.to_frame()
     varying = [name for name in ("label", "model_label", *study.grid) if frame[name].nunique() > 1]
     numeric = [name for name in varying if frame[name].dtype.kind in "if"]
-    for plot in study.plots or [Plot(numeric[-1] if numeric else None, _USUAL_METRICS)]:
+    usual = usual_metrics()
+    added = dict.fromkeys(name for cell in study.cells.values() for name in cell.metrics if name not in usual)
+    main = *_USUAL_METRICS, *list(added)[:_MOST_ADDED_PANELS]
+    for plot in study.plots or [Plot(numeric[-1] if numeric else None, main)]:
         title = plot.title or study.title
         if study.task == "feasible_set":
             pairs = list(zip(study.entries, results.details, strict=True))[:_MOST_SERIES]
@@ -72,7 +76,7 @@ def _figures(study: Study, results: StudyResults) -> Iterator[Figure]:
                 Row.from_json(row)._replace(model=title, procedure=name)
                 for row, name in zip(results.rows, names, strict=True)
             ]
-            yield Result(tuple(rows[:_MOST_POINTS]), "").plot()
+            yield Result(tuple(rows[: _MOST_SERIES * frame.metric.nunique()]), "").plot()
         elif frame.metric.isin(plot.metrics).any():
             by = [name for name in varying if name not in (plot.x, plot.panels)] or ["label"]
             shown = frame[frame.metric.isin(plot.metrics)]

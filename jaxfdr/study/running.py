@@ -38,6 +38,7 @@ _GRACE_SECONDS = 15.0
 # Rough figures for forecasts.
 _BASE_MEMORY = 500e6
 _SECONDS_PER_TEST = 1e-9
+_LONGEST_TIMING_SECONDS = 1.0
 _SIMULATION_START_SECONDS = 3
 _OTHER_START_SECONDS = 5
 _LONGEST_FORECAST_SECONDS = 10**12  # well within a timedelta
@@ -128,7 +129,7 @@ def run(
 ) -> StudyResults | None:
     """Runs a study file into the folder `out`, and computes only what that folder lacks.
 
-    `module` holds the user's own models and procedures, and `replicates` overrides the file's count.
+    `module` holds the user's own classes and functions, and `replicates` overrides the file's count.
     With a `cluster`, every process makes this call, and only process 0 gets a result.
     On SIGTERM the run saves its work, and the process ends.
     """
@@ -210,7 +211,12 @@ def _seconds_per_replicate(setup: Setup, seed: int, team: Team) -> float:
         merged(setup.summaries(seed, range(count), team.devices), lambda _: None)
 
     simulate(2)  # compiles
-    count = team.round_size(setup)
-    started = time.perf_counter()
-    simulate(count)
-    return (time.perf_counter() - started) / count
+    most = team.round_size(setup)
+    count = min(8, most) if setup.plan.host_work else most  # a slow function may take hours for a round
+    while True:
+        started = time.perf_counter()
+        simulate(count)
+        seconds = time.perf_counter() - started
+        if count == most or seconds > _LONGEST_TIMING_SECONDS:
+            return seconds / count
+        count = min(4 * count, most)

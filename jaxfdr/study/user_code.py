@@ -4,7 +4,6 @@ import hashlib
 import importlib.util
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -15,16 +14,15 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxfdr.core.errors import InputError
+from jaxfdr.core.functions import is_library_file
 from jaxfdr.core.spec import is_built_in
-from jaxfdr.core.text import constructors_in
+from jaxfdr.core.text import constructors_in, functions_defined_in
 
 File = str | os.PathLike[str]
 
-_LIBRARY_FOLDERS = Path(sysconfig.get_path("stdlib")), Path(jax.__file__).parents[1]
-
 
 class UserCode(NamedTuple):
-    """The user's constructors by name, and a digest of the files that define them."""
+    """The user's constructors and functions by name, and a digest of the files that define the classes."""
 
     names: dict[str, Any]
     digest: str
@@ -38,6 +36,8 @@ def user_code(module: File | None) -> Iterator[UserCode]:
         return
     # Compiled code holds whatever the user's methods read when they were first traced.
     jax.clear_caches()
+    if loky := sys.modules.get("joblib.externals.loky"):  # its workers hold the modules that they imported
+        loky.get_reusable_executor(reuse=False)
     # For the whole run, as a method may import too.
     with _fresh_imports([str(Path(module).resolve().parent)] if _is_path(module) else []):
         yield _load(module)
@@ -66,7 +66,7 @@ def _load(module: File) -> UserCode:
     for name in sorted({kind.__module__ for kind in names.values()} - {spec.name}):
         if path := getattr(sys.modules.get(name), "__file__", None):
             digest.update(Path(path).read_bytes())
-    return UserCode(names, digest.hexdigest())
+    return UserCode(names | functions_defined_in(loaded), digest.hexdigest())
 
 
 def _is_users(spec: ModuleSpec | None) -> bool:
@@ -77,11 +77,7 @@ def _is_users(spec: ModuleSpec | None) -> bool:
         places = [Path(folder) for folder in spec.submodule_search_locations or ()]
     else:
         places = [Path(spec.origin)] if _is_path(spec.origin) else []
-    return bool(places) and not any(
-        {"site-packages", "dist-packages"} & set(place.parts)
-        or any(map(place.is_relative_to, _LIBRARY_FOLDERS))
-        for place in places
-    )
+    return bool(places) and not any(map(is_library_file, places))
 
 
 class _SourceImporter(SourceFileLoader):

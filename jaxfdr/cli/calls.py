@@ -1,0 +1,58 @@
+"""Turns a command's options into a call of the library."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from jaxfdr.core.errors import InputError
+
+_CALLS = ("model", "procedure", "within", "versus", "noise")
+
+
+def call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -> Any:
+    """Calls `function` with the options that it has, after reading those that are text for a value."""
+    from jaxfdr.core.text import parse, parse_metric, signature_of
+
+    given = {
+        name: options[name] for name in signature_of(function).parameters if options.get(name) is not None
+    }
+    with _users_names(options.get("module")) as names:
+        for name, text in given.items():
+            read = parse_metric if name in ("metrics", "objective") else parse
+            if name in ("procedures", "metrics"):
+                given[name] = _labelled(text, read, names)
+            elif name in (*_CALLS, "objective"):
+                given[name] = read(text, names)
+        result = function(**given | others)
+    if options.get("why"):
+        print(result.why, file=sys.stderr)
+    return result
+
+
+@contextmanager
+def _users_names(module: str | None) -> Iterator[dict[str, Any]]:
+    """Loads the module as a study does. What it prints goes to stderr, and so cannot spoil a table."""
+    if module is None:
+        yield {}
+        return
+    import jax
+
+    from jaxfdr.study.user_code import user_code
+
+    with redirect_stdout(sys.stderr), jax.enable_x64(True), user_code(module) as code:
+        yield code.names
+
+
+def _labelled(texts: list[str], read: Callable[..., Any], names: dict[str, Any]) -> Any:
+    """A list of the values, or a dict if any has a label. The rest then stand under their own text."""
+    from jaxfdr.core.text import split_label
+
+    pairs = [split_label(text) for text in texts]
+    values = [read(text.strip(), names) for _, text in pairs]
+    if not any(label for label, _ in pairs):
+        return values
+    labels = [label or text.strip() for label, text in pairs]
+    if len(set(labels)) < len(labels):
+        raise InputError(f"The label {max(labels, key=labels.count)} is given twice.")
+    return dict(zip(labels, values, strict=True))
