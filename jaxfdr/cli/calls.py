@@ -34,7 +34,12 @@ def call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -
 def _users_names(module: str | None) -> Iterator[dict[str, Any]]:
     """Loads the module as a study does. What it prints goes to stderr, and so cannot spoil a table."""
     if module is None:
-        yield {}
+        try:
+            yield {}
+        except InputError as error:
+            if str(error).startswith(("Unknown name", "Unknown metric")):
+                raise InputError(f"{error} (A function of your own needs --module.)") from None
+            raise
         return
     import jax
 

@@ -171,11 +171,11 @@ def _with_settings(function: Any, arguments: list[Any], named: dict[str, Any]) -
         raise InputError(f"Give the settings of {name} by name, as in {name}(q=0.1).")
     if not named:
         return function
-    data, *rest = [*inspect.signature(function).parameters.values()] or [None]
-    settings = [each.name for each in rest if each and each.kind is not each.VAR_POSITIONAL]
-    takes_any = any(each and each.kind is each.VAR_KEYWORD for each in (data, *rest))
+    parameters = inspect.signature(function).parameters
+    data, settings = list(parameters)[:1], list(parameters)[1:]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     for key in named:
-        if data and key == data.name:
+        if key in data:
             raise InputError(f"{key} cannot be set, as the first parameter of {name} takes each replicate.")
         if key not in settings and not takes_any:
             raise unknown(f"{name} argument", key, settings or ["none"])

@@ -12,6 +12,7 @@ from jax import Array
 from jaxfdr.core.errors import InputError, unknown
 from jaxfdr.core.spec import Spec
 from jaxfdr.procedures.base import Procedure
+from jaxfdr.procedures.vetting import require_procedure
 from jaxfdr.search.space import Space
 
 _SHARES = ("q", "alpha", "psi", "omega", "lam", "tau", "shares")
@@ -45,7 +46,7 @@ class Parameters(Space):
     """The tuned numbers as one free vector: shares on the logit scale, and others on the log scale."""
 
     def __init__(self, procedure: Procedure, names: Sequence[str] | str | None) -> None:
-        known = _float_leaves(procedure)
+        known = _float_leaves(procedure := require_procedure(procedure))
         usual = next((group for group in _USUAL if set(group) <= set(known)), ())
         self.names = list(dict.fromkeys([names] if isinstance(names, str) else names or usual))
         if not (self.names and known):

@@ -147,7 +147,7 @@ class _Walk:
         if not is_users(function) and (known := _library_name(function)):
             return self._library(*known)
         cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
-        parts = [function.__defaults__, function.__kwdefaults__, vars(function), cells]
+        parts: list[Any] = [function.__defaults__, function.__kwdefaults__, vars(function), cells]
         if not is_users(function):  # a library's decorator, around what its cells hold
             return [*self._library(function.__globals__["__name__"], function.__code__.co_name), *parts]
         for step in (step for code in _codes_in(function.__code__) for step in dis.get_instructions(code)):
