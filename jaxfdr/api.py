@@ -13,6 +13,7 @@ from jaxfdr.evaluation.curves import Curves, curves
 from jaxfdr.evaluation.exact import exact
 from jaxfdr.evaluation.replay import Replicate, replicate
 from jaxfdr.evaluation.simulation import Simulation, simulate
+from jaxfdr.evaluation.sweep import Sweep
 from jaxfdr.models.base import Model
 from jaxfdr.models.evidence import Evidence, EvidenceModel, NullLaw
 from jaxfdr.models.fixed import Means, Spikes

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxfdr.core.errors import InputError, shorten, unknown
 from jaxfdr.core.functions import name_of
+from jaxfdr.core.tables import Cell, Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +20,8 @@ _WIDEST_PROCEDURE = 200
 _FINEST_RELATIVE_ERROR = 1e-7
 _LEAST_WITHOUT_EXPONENT = 1e-4
 
+#: One metric's name, several, or None for all.
+Metrics = str | Iterable[str] | None
 
 #: The columns of a `Row` that hold numbers.
 NUMBERS = ("estimate", "stderr", "low", "high")
@@ -74,6 +77,17 @@ def rounded_cells(row: Row) -> list[str]:
     return [row.metric, estimate, format(row.stderr, form if row.stderr else "g"), low, high]
 
 
+def table_cell(row: Row) -> Cell:
+    """A simulated figure with its standard error, or a computed one with its numerical error."""
+    kind, *caveats = row.figure_kind.split("; ")
+    _, text, stderr, _, _ = rounded_cells(row)
+    if kind == "simulated" and stderr:
+        text += f" ({stderr})"
+    elif (error := max(row.high - row.estimate, row.estimate - row.low)) > 0:
+        text += f" ± {error:.2g}"
+    return Cell(text, tuple(caveats))
+
+
 def _number_format(row: Row) -> str:
     size = max(abs(row.low), abs(row.high))
     uncertainty = row.stderr or (row.high - row.low) / 2
@@ -93,7 +107,7 @@ class ShownAsText:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Result(ShownAsText):
+class Result:
     """Figures for one model and one or more procedures."""
 
     rows: tuple[Row, ...]
@@ -126,9 +140,41 @@ class Result(ShownAsText):
         """The result as JSON values. An undefined figure is None."""
         return {"rows": [row.to_json() for row in self.rows], "note": self.note, "why": self.why}
 
+    def to_markdown(self, metrics: Metrics = None) -> str:
+        """A row for each procedure, and a column of "estimate (standard error)" for each of `metrics`."""
+        return self._table(metrics).markdown()
+
+    def to_latex(self, metrics: Metrics = None) -> str:
+        """The table of `to_markdown` as a LaTeX tabular, which needs the package booktabs."""
+        return self._table(metrics).latex()
+
+    def _row_keys(self) -> list[dict[str, Any]]:
+        """What heads each figure's row in a table: its procedure, and any column that a subclass adds."""
+        return [
+            {name: value for name, value in record.items() if name == "procedure" or name not in Row._fields}
+            for record in self.to_dict()["rows"]
+        ]
+
+    def _table(self, metrics: Metrics) -> Table:
+        columns, keys = chosen_metrics(self.rows, metrics), self._row_keys()
+        entries = (
+            (list(each.values()), row.metric, table_cell(row))
+            for each, row in zip(keys, self.rows, strict=True)
+            if row.metric in columns
+        )
+        return Table.of(list(keys[0]) if keys else ["procedure"], columns, entries)
+
     def plot(self, *others: "Result", **options: Any) -> "Figure":
-        """A matplotlib figure of the result. A feasible set takes `others` to overlay, and `heights`."""
+        """A matplotlib figure of the result. Simulated and exact figures take `metrics` and `title`.
+
+        A sweep also takes `x` and `log`. A feasible set takes `others` to overlay, and `heights`.
+        """
         return draw(self, *others, **options)
+
+    def _repr_html_(self) -> str:
+        text = repr(self)
+        table = self._table(None).html(caption=text.partition("\n")[0])
+        return f"{table}\n<details><summary>As text</summary><pre>{html.escape(text)}</pre></details>"
 
     def __repr__(self) -> str:
         header = ["metric", *NUMBERS]
@@ -147,6 +193,22 @@ class Result(ShownAsText):
 def draw(result: Any, *others: Any, **options: Any) -> "Figure":
     """`jaxfdr.plots` registers a drawing for each kind of result, so no result need know of it."""
     raise TypeError(f"There is no plot of a {type(result).__name__}.")
+
+
+def chosen_metrics(rows: Sequence[Row], metrics: Metrics) -> list[str]:
+    """The names of `metrics`, each of which must be among the rows."""
+    known = list(dict.fromkeys(row.metric for row in rows))
+    if metrics is None or not known:
+        return known
+    several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+    names: list[Any] = [getattr(each, "name", each) for each in (metrics if several else [metrics])]
+    names = [name_of(each) if callable(each) else each for each in names]
+    if not names:
+        raise InputError("Choose at least one metric.")
+    for name in names:
+        if name not in known:
+            raise unknown("metric", name, known)
+    return list(dict.fromkeys(names))
 
 
 def procedure_index(labels: Sequence[str], procedure: Any) -> int:

@@ -1,7 +1,8 @@
 """`exact`, and its derivatives."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import equinox as eqx
 import jax
@@ -16,6 +17,7 @@ from jaxfdr.core.metrics import Scoring
 from jaxfdr.core.results import Result, Row, bracketed
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.evaluation.progress import progress_bar
+from jaxfdr.evaluation.sweep import ModelList, Models, Sweep, is_sweep
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
 from jaxfdr.planner import plan_exact
@@ -74,8 +76,12 @@ def checked_arguments(
     return model, procedures, labels, scoring, checks.tolerance(tolerance)
 
 
-def exact(
-    model: BaseModel,
+@overload
+def exact(model: BaseModel, procedures: Procedures, **options: Any) -> Result: ...
+@overload
+def exact(model: Models, procedures: Procedures, **options: Any) -> Sweep: ...
+def exact(  # type: ignore[misc]
+    model: BaseModel | Models,
     procedures: Procedures,
     *,
     tolerance: float = 1e-3,
@@ -85,11 +91,26 @@ def exact(
 ) -> Result:
     """Every metric without simulation. A stream's wealth grid is refined to the relative `tolerance`.
 
+    A list of models, or a dict from label to model, gives a `Sweep`.
     Under `jax.grad`, each row's `estimate` is differentiable in the model's and the procedure's numbers.
     """
-    model, procedures, labels, scoring, tolerance = checked_arguments(
-        model, procedures, tolerance, eta, oracle
-    )
+    check = functools.partial(checked_arguments, tolerance=tolerance, eta=eta, oracle=oracle)
+    listed = ModelList.of(model) if is_sweep(model) else None
+    calls = listed.checked(check, procedures) if listed else [check(model, procedures)]
+    shown = progress and not checks.is_traced([call[:2] for call in calls])
+    with progress_bar("Computing", sum(len(call[1]) for call in calls), shown) as report:
+        results = [_computed(*call, report) for call in calls]
+    return listed.sweep(results, "Computed without simulation.") if listed else results[0]
+
+
+def _computed(
+    model: BaseModel,
+    procedures: list[Procedure],
+    labels: list[str],
+    scoring: Scoring,
+    tolerance: float,
+    report: Callable[[float], None],
+) -> Result:
     rows = []
     if checks.is_traced((model, procedures)):
         for label, procedure in zip(labels, procedures, strict=True):
@@ -99,7 +120,7 @@ def exact(
             rows += [Row("", label, name, value, 0, value, value, "computed") for name, value in figures]
         return Result(tuple(rows), "Traced figures.")
     met = True
-    with jax.enable_x64(True), progress_bar("Computing", len(procedures), progress) as report:
+    with jax.enable_x64(True):
         for label, procedure in zip(labels, procedures, strict=True):
             refined, _ = _refined(model, procedure, scoring, tolerance)
             figures = zip(scoring.metrics(), refined.values, refined.errors, strict=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, overload
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from jaxfdr.core.metrics import Metric, Scoring, Term
 from jaxfdr.core.named_metrics import added_metrics
 from jaxfdr.core.results import Result, Row
 from jaxfdr.evaluation.progress import progress_bar
+from jaxfdr.evaluation.sweep import ModelList, Models, Sweep, is_sweep
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
 from jaxfdr.montecarlo.controls import FEWEST_REPLICATES, regress_out
@@ -64,8 +65,16 @@ class Simulation(Result):
         return super().to_dict() | settings | {"differences": self.differences().to_dict()["rows"]}
 
 
+@overload
 def simulate(
-    model: BaseModel,
+    model: BaseModel, procedures: Procedures, replicates: float = ..., seed: int = ..., **options: Any
+) -> Simulation: ...
+@overload
+def simulate(
+    model: Models, procedures: Procedures, replicates: float = ..., seed: int = ..., **options: Any
+) -> Sweep: ...
+def simulate(  # type: ignore[misc]
+    model: BaseModel | Models,
     procedures: Procedures,
     replicates: float = 100_000,
     seed: int = 0,
@@ -78,9 +87,10 @@ def simulate(
     quantiles: Sequence[float] = (),
     controls: bool = True,
     progress: bool = True,
-) -> Simulation:
+) -> Simulation | Sweep:
     """Estimates every metric of each procedure under `model`. All procedures see the same draws.
 
+    A list of models, or a dict from label to model, gives a `Sweep`, in which each runs from the same seed.
     `procedures` is one, a list, or a dict from label to procedure. A function of the p-values will do.
     `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid and n > 64.
     `eta` is the constant in mfdr = E V / (eta + E R), and `loss` the exponent r in |error|^r.
@@ -89,11 +99,19 @@ def simulate(
     """
     count = checks.replicates(replicates)
     seed = checks.seed(seed)
-    with jax.enable_x64(True):
+
+    def set_up(model: Any, procedures: Any) -> Setup:
         scoring = scoring_for(model, eta, loss, oracle, metrics)
-        setup = Setup.of(model, procedures, scoring, count, method, quantiles, controls)
-        with progress_bar("Simulating", count, progress) as report:
-            return setup.run(count, seed, report)
+        return Setup.of(model, procedures, scoring, count, method, quantiles, controls)
+
+    with jax.enable_x64(True):
+        listed = ModelList.of(model) if is_sweep(model) else None
+        setups = listed.checked(set_up, procedures) if listed else [set_up(model, procedures)]
+        with progress_bar("Simulating", count * len(setups), progress) as report:
+            results = [setup.run(count, seed, report) for setup in setups]
+    return (
+        listed.sweep(results, f"{count:,} replicates of each model, seed {seed}.") if listed else results[0]
+    )
 
 
 def scoring_for(model: Any, eta: Any, loss: Any, oracle: Any, metrics: Any) -> Scoring:

@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxfdr.core.results import Result, draw
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
+from jaxfdr.core.metrics import usual_metrics
+from jaxfdr.core.results import Metrics, Result, chosen_metrics, draw
+from jaxfdr.core.tables import label_text
 from jaxfdr.evaluation.curves import Curves
+from jaxfdr.evaluation.sweep import Sweep
 from jaxfdr.plots.style import TITLE_CHARACTERS_PER_INCH, Figure, legend_below, new_figure, plain, series
 
 _MOST_BARS = 16  # a longer line gets a band
@@ -16,24 +21,38 @@ _LINE_INCHES = 0.2  # the height of a line of the title or the legend
 _LEGEND_CHARACTERS_PER_INCH = 14
 _LEGEND_HANDLE_CHARACTERS = 8
 _MOST_LEGEND_COLUMNS = 5
+_MOST_USUAL_PANELS = 9
 _SELF_EXPLAINING = ("procedure", "model", "label", "model_label")
 
 
+def _panels(result: Result, metrics: Metrics) -> list[str]:
+    if not result.rows:
+        raise InputError("There are no figures to plot.")
+    return chosen_metrics(result.rows, metrics)
+
+
+def _frame_of(result: Result, metrics: Metrics) -> Any:
+    """The rows of these metrics, in their order."""
+    frame, names = result.to_frame(), _panels(result, metrics)
+    return frame.iloc[np.concatenate([np.flatnonzero(frame.metric == name) for name in names])]
+
+
 @draw.register
-def plot_metrics(result: Result) -> Figure:
+def plot_metrics(result: Result, *, metrics: Metrics = None, title: str | None = None) -> Figure:
     """A panel for each metric, with a point and an interval for each procedure."""
-    rows = result.rows
-    metrics = list(dict.fromkeys(row.metric for row in rows))
+    metrics = _panels(result, metrics)
+    rows = [row for row in result.rows if row.metric in metrics]
     procedures = list(dict.fromkeys(row.procedure for row in rows))
     panel_rows = math.ceil(len(metrics) / 3)
     size = (10, 0.5 + panel_rows * (0.9 + 0.35 * len(procedures)))
-    figure, axes = new_figure(rows[0].model, panel_rows, 3, size, sharey=True)
+    title = rows[0].model if title is None else title
+    figure, axes = new_figure(title, panel_rows, min(3, len(metrics)), size, sharey=True)
     for row in rows:
         panel = axes[metrics.index(row.metric)]
         place = procedures.index(row.procedure)
         reach = [[row.estimate - row.low], [row.high - row.estimate]]
         panel.errorbar(row.estimate, place, xerr=reach, capsize=3, markersize=4, **series(place))
-        panel.set_xlabel(row.metric)
+        panel.set_xlabel(plain(row.metric))
     for panel in axes[len(metrics) :]:
         panel.remove()
     axes[0].set_yticks(range(len(procedures)), [plain(label, width=32) for label in procedures])
@@ -42,8 +61,28 @@ def plot_metrics(result: Result) -> Figure:
 
 
 @draw.register
-def plot_curves(curves: Curves) -> Figure:
-    return plot_lines(curves.to_frame(), "time", title=curves.rows[0].model)
+def plot_curves(curves: Curves, *, metrics: Metrics = None, title: str | None = None) -> Figure:
+    title = curves.rows[0].model if title is None else title
+    return plot_lines(_frame_of(curves, metrics), "time", title=title)
+
+
+@draw.register
+def plot_sweep(
+    sweep: Sweep, *, metrics: Metrics = None, x: str | None = None, log: str = "", title: str | None = None
+) -> Figure:
+    """FDR, power and the added metrics, against `x`: by default the number that takes the most values."""
+    if metrics is None:
+        others = usual_metrics().keys() - {"fdr", "power"}
+        metrics = [name for name in _panels(sweep, None) if name not in others][:_MOST_USUAL_PANELS]
+    frame = _frame_of(sweep, metrics)
+    x = x or max(sweep.keys, key=lambda key: (frame[key].dtype.kind in "if", frame[key].nunique()))
+    checks.choice("x", x, sweep.settings[0])
+    # A line joins models that differ in x alone, unless all else moves along with x.
+    fields = [name for name in sweep.settings[0] if name not in (x, "model")]
+    choices = ([], fields, ["model"])
+    rest = next(each for each in choices if frame.groupby([x, *each]).ngroups == frame.model.nunique())
+    title = sweep.heading if title is None else title
+    return plot_lines(frame, x, by=["procedure", *rest], title=title, log=log)
 
 
 def plot_lines(
@@ -61,21 +100,27 @@ def plot_lines(
     """
     keys = [by] if isinstance(by, str) else list(by)
     names = list(dict.fromkeys(frame[panels]))
+    ticks = [] if frame[x].dtype.kind in "iuf" else list(dict.fromkeys(frame[x]))
+    frame = frame.assign(_place=[ticks.index(each) for each in frame[x]] if ticks else frame[x])
     lines = list(frame.groupby(keys, sort=False))
     labels = [_label(keys, values) for values, _ in lines]
     figure, axes, legend_columns = _sized_figure(title, len(names), labels)
-    if frame[x].nunique() < 2:
+    if ticks or frame[x].nunique() < 2:
         log = log.replace("x", "")  # a log axis needs a range
     for panel, name in zip(axes, names, strict=True):
         metrics = dict.fromkeys(frame.metric[frame[panels] == name])
         panel.set(**{f"{axis}scale": "log" for axis in "xy" if axis in log})
         panel.set(xlabel=plain(x), ylabel=plain(", ".join(metrics)))
+        if ticks:
+            panel.set_xticks(
+                range(len(ticks)), [plain(str(each), max(12, 48 // len(ticks))) for each in ticks]
+            )
         if panels != "metric":
             panel.set_title(plain(_label([panels], (name,)), width=45), fontsize=9)
     handles = {}
     for index, (_, points) in enumerate(lines):
-        points = points.sort_values(x, kind="stable")
-        numbers = [points[column].to_numpy() for column in (x, "estimate", "low", "high")]
+        points = points.sort_values("_place", kind="stable")
+        numbers = [points[column].to_numpy() for column in ("_place", "estimate", "low", "high")]
         for name, rows in points.groupby(panels).indices.items():
             handles[index] = _draw_line(axes[names.index(name)], index, *(each[rows] for each in numbers))
     legend_below(figure, handles.values(), [plain(label, width=100) for label in labels], legend_columns)
@@ -112,5 +157,5 @@ def _draw_line(panel: Any, index: int, x: Any, estimate: Any, low: Any, high: An
 
 
 def _label(keys: list[str], values: tuple) -> str:
-    pairs = zip(keys, values, strict=True)
-    return ", ".join(str(value) if key in _SELF_EXPLAINING else f"{key} = {value}" for key, value in pairs)
+    pairs = zip(keys, map(label_text, values), strict=True)
+    return ", ".join(value if key in _SELF_EXPLAINING else f"{key} = {value}" for key, value in pairs)

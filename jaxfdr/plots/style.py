@@ -55,7 +55,13 @@ def new_figure(
 
 
 def legend_below(figure: Figure, handles: Any, labels: list[str], columns: int) -> None:
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8, frameon=False)
+    # The labels go in afterwards, as Matplotlib before 3.10 drops one that starts with an underscore.
+    blanks = [" "] * len(labels)
+    legend = figure.legend(
+        handles, blanks, loc="outside lower center", ncols=columns, fontsize=8, frameon=False
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
 
 
 def export(figure: Figure) -> dict[str, bytes]:

@@ -63,7 +63,7 @@ def plot_search(result: WorstCase) -> Figure:
         progress.plot(history, label=f"start {index + 1}", markersize=3, **series(index))
     if result.upper_bound is not None:
         progress.axhline(result.upper_bound, color="0.4", linewidth=1, label="upper bound")
-    progress.set(xlabel="round (the last is the gradient ascent)", ylabel=result.rows[0].metric)
+    progress.set(xlabel="round (the last is the gradient ascent)", ylabel=plain(result.rows[0].metric))
     progress.xaxis.get_major_locator().set_params(integer=True)
     progress.legend(fontsize=8)
     return figure
@@ -132,5 +132,5 @@ def plot_tuning(result: Tuning) -> Figure:
     """The worst case of each iterate."""
     figure, (axes,) = new_figure(_title(result, "Tuned worst case"))
     axes.plot(result.history, markersize=2, **series(0))
-    axes.set(xlabel="iteration", ylabel=f"worst {result.rows[0].metric}")
+    axes.set(xlabel="iteration", ylabel=plain(f"worst {result.rows[0].metric}"))
     return figure
