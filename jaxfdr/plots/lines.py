@@ -79,7 +79,7 @@ def plot_sweep(
     checks.choice("x", x, sweep.settings[0])
     # A line joins models that differ in x alone, unless all else moves along with x.
     fields = [name for name in sweep.settings[0] if name not in (x, "model")]
-    choices = ([], fields, ["model"])
+    choices: list[list[str]] = [[], fields, ["model"]]
     rest = next(each for each in choices if frame.groupby([x, *each]).ngroups == frame.model.nunique())
     title = sweep.heading if title is None else title
     return plot_lines(frame, x, by=["procedure", *rest], title=title, log=log)
