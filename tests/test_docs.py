@@ -17,7 +17,9 @@ def test_examples_run_and_links_resolve(page, cli, tmp_path, monkeypatch):
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / target).exists(), target
     for file, language, code in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
+        if language == "python" and file.endswith(".py"):
+            Path(file).write_text(code)
+        elif language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "toml":
             Path(file).write_text(code)

@@ -167,6 +167,9 @@ def test_t_tests_sweep_to_a_target_on_an_added_metric_and_into_a_report(cli, tmp
     code, out, _ = cli("run", tmp_path / "study.toml", "--out", tmp_path / "out", "--format", "csv")
     rows = pd.read_csv(io.StringIO(out)).query("metric == 'any_power'")
     assert code == 0 and len(rows) == 4 and rows.stderr.max() <= 0.005 and rows.replicates.nunique() > 1
+    header, _, *lines = jf.load(tmp_path / "out").to_markdown("any_power").split("\n\n")[0].splitlines()
+    assert header.replace(" ", "") == "|samples|rho|procedure|any_power|"
+    assert ["Two stages" in line for line in lines] == [True] * 4
     assert "kfwer(2)" in (tmp_path / "out/report.html").read_text()
 
 
@@ -188,6 +191,15 @@ def test_a_cluster_and_several_devices_run_host_functions(own):
         results = jf.load(own.folder / name / "out")
         assert results.manifest["entries"] == jf.load(own.out).manifest["entries"]
         pd.testing.assert_frame_equal(results.to_frame().set_index("metric"), alone)
+
+
+@pytest.mark.slow
+def test_an_error_in_a_function_ends_a_cluster(own):
+    before = f"import sys; sys.argv += ['--module', {str(own.module)!r}]"
+    both = pair(own.folder, simulation("fragile"), before, before)
+    leaders_error, _ = map(finish, both)
+    assert "division by zero) in replicate" in leaders_error
+    assert both[0].returncode == 2 and both[1].returncode > 0
 
 
 @pytest.mark.parametrize(
@@ -217,6 +229,14 @@ def test_simulate_takes_functions_labels_and_metrics(own, cli):
     out = cli("simulate", "Generated(experiment, n=20)", *procedures, "--module", own.module, *options)[1]
     table = pd.read_csv(io.StringIO(out)).pivot(index="metric", columns="procedure", values="estimate")
     assert table["My rule"].equals(table["BH(q=0.2)"]) and {"fnr", "Lost"} < set(table.index)
+
+
+def test_tables_for_a_paper(cli):
+    labelled = {"5% & more": jf.BH(), "Holm": jf.Holm()}
+    expected = jf.simulate(jf.Spikes(20, 2, 3), labelled, 50)
+    command = "simulate", "Spikes(20, 2, 3)", "5% & more=BH", "Holm", "--replicates", 50, "--format"
+    assert cli(*command, "markdown")[1] == expected.to_markdown() + "\n"
+    assert cli(*command, "latex")[1] == expected.to_latex() + "\n"
 
 
 def test_apply_takes_a_function_and_a_seed(own, cli):

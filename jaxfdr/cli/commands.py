@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -255,7 +255,8 @@ def run(
 ) -> None:
     """Run a study: a grid of settings, restartable, with a report."""
     if dry_run:
-        forecast = jf.dry_run(study, module=module, replicates=replicates)
+        with redirect_stdout(sys.stderr):
+            forecast = jf.dry_run(study, module=module, replicates=replicates)
         print(json.dumps(forecast._asdict()) if form is Format.json else forecast)
         return
     if out is None:
@@ -263,7 +264,8 @@ def run(
     if coordinator is None and (processes, process_id) != (1, 0):
         raise InputError("Several processes need --coordinator.")
     cluster = None if coordinator is None else jf.Cluster(coordinator, processes, process_id)
-    with nullcontext() if cluster is None else _leaving_at_once():
+    # What the user's code prints must not spoil the table.
+    with redirect_stdout(sys.stderr), nullcontext() if cluster is None else _leaving_at_once():
         results = jf.run(study, out, module=module, replicates=replicates, cluster=cluster)
     if results is not None:
         print(f"The report is {out / 'report.html'}.", file=sys.stderr)

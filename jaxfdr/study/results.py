@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxfdr.core.errors import shorten
-from jaxfdr.core.results import NUMBERS, Row, ShownAsText
+from jaxfdr.core.results import NUMBERS, Metrics, Row, ShownAsText, chosen_metrics, table_cell
+from jaxfdr.core.tables import Table
 from jaxfdr.study.store import Store
 
 if TYPE_CHECKING:
@@ -35,6 +36,28 @@ class StudyResults(ShownAsText):
 
     def to_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "complete": self.complete}
+
+    def to_markdown(self, metrics: Metrics = None) -> str:
+        """A row for each setting and procedure, and a column of figures for each of `metrics`."""
+        return self._table(metrics).markdown()
+
+    def to_latex(self, metrics: Metrics = None) -> str:
+        """The table of `to_markdown` as a LaTeX tabular, which needs the package booktabs."""
+        return self._table(metrics).latex()
+
+    def _table(self, metrics: Metrics) -> Table:
+        rows = list(map(Row.from_json, self.rows))
+        columns = chosen_metrics(rows, metrics)
+        keys = {name: name for name in self.manifest["variables"]}
+        if len({record["model_label"] for record in self.rows}) > 1:
+            keys["model"] = "model_label"
+        keys["procedure"] = "procedure" if self.manifest["task"] == "tune" else "label"
+        entries = (
+            ([record[name] for name in keys.values()], row.metric, table_cell(row))
+            for record, row in zip(self.rows, rows, strict=True)
+            if row.metric in columns
+        )
+        return Table.of(list(keys), columns, entries)
 
     def __repr__(self) -> str:
         frame = self.to_frame().drop(columns=["model", "procedure"])
