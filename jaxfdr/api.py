@@ -18,6 +18,7 @@ from jaxfdr.models.base import Model
 from jaxfdr.models.evidence import Evidence, EvidenceModel, NullLaw
 from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.generated import Generated
+from jaxfdr.models.grouped import Groups
 from jaxfdr.models.markov import MarkovMeans
 from jaxfdr.models.noise import AR1, Blocks, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
 from jaxfdr.models.priors import IIDModel, NormalSlab, Prior, TwoPoint

@@ -134,7 +134,7 @@ def _choose_controls(model: Any, procedures: Sequence[Any], scoring: Scoring) ->
 
 def exact_obstacle(model: Any, procedure: Procedure) -> str | None:
     """What stands in the way of an exact evaluation, or None."""
-    name = type(procedure).__name__
+    name = repr(procedure) if hasattr(procedure, "function") else type(procedure).__name__
     recipe = RECIPES.get(procedure.form)
     if model.mean_law is MeanLaw.NONE or not model.is_additive:
         return f"under {type(model).__name__}"

@@ -66,6 +66,8 @@ def references(function: Any) -> list[Any]:
             parts = value.func, *value.args, *value.keywords.values()
         elif inspect.ismethod(value):
             parts = value.__func__, value.__self__
+        elif isinstance(value, dict | list | tuple):
+            parts = filter(callable, value.values() if isinstance(value, dict) else value)
         elif isinstance(value, ModuleType):
             parts = [vars(value)[name] for name in names if name in vars(value) and is_users(value)]
         elif inspect.isfunction(value) and is_users(value):

@@ -4,11 +4,13 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxfdr.core import checks
 from jaxfdr.core.spec import checked, real
-from jaxfdr.models.evidence import Evidence, EvidenceModel, NoiseLaw
+from jaxfdr.models.evidence import Evidence, EvidenceModel, MeanLaw, NoiseLaw
+from jaxfdr.models.groups import CountLaw
 from jaxfdr.models.noise import Independent, Noise, require_noise
 from jaxfdr.numerics.draws import MEAN_PART, NOISE_PART, Draws
 
@@ -36,6 +38,21 @@ class Model(EvidenceModel):
     @property
     def noise_law(self) -> NoiseLaw:
         return self.noise.law
+
+    def count_law(self) -> CountLaw | None:
+        loadings = self.noise.common_loadings
+        if loadings is None or self.mean_law is MeanLaw.NONE:
+            return None
+        if (loadings == loadings[:1]).all():
+            marginal = (
+                self.signals() and self.marginal()
+            )  # a law that stands for a continuous one has no signals
+            is_iid = self.mean_law is MeanLaw.IID
+            return marginal and CountLaw.of(marginal[1], marginal[0] / self.sigma, loadings[:1], is_iid)
+        if not self.is_shared():
+            return None
+        law: Any = self.law_in_order(self.n)
+        return CountLaw.of(np.ones(self.n), np.asarray(law.atoms)[:, 0], loadings)
 
     def init(self, draws: Draws) -> Any:
         """The state of the means before the first tile."""

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxfdr.core.spec import Spec
-from jaxfdr.models.groups import GroupLaw
+from jaxfdr.models.groups import CountLaw, GroupLaw
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import Draws
 
@@ -102,6 +102,7 @@ class BaseModel(Spec):
             "group_law",
             "marginal",
             "signals",
+            "count_law",
             "is_shared",
             "is_additive",
             "is_hosted",
@@ -136,6 +137,10 @@ class BaseModel(Spec):
 
     def signals(self) -> Signals | None:
         """The law of the non-zero means, if it has that form."""
+        return None
+
+    def count_law(self) -> CountLaw | None:
+        """The law of the tests with their order forgotten, if they fall into a few groups."""
         return None
 
     def is_shared(self) -> bool:

@@ -1,8 +1,10 @@
 """A model as groups of tests whose means are iid within the group, and what a test does to each group."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxfdr.core.metrics import Scoring, is_null
@@ -10,6 +12,7 @@ from jaxfdr.numerics import gaussian
 
 #: A mean far above any cutoff: it is always rejected, at risk 1.
 FAR = 50.0
+MOST_COUNTED_GROUPS, MOST_COUNTED_FACTORS = 64, 8
 
 
 class Rates(NamedTuple):
@@ -24,6 +27,34 @@ class Rates(NamedTuple):
     @property
     def loss(self) -> Array:
         return self.kept_loss + self.missed_loss
+
+
+class CountLaw(NamedTuple):
+    """Groups of tests that are iid given some N(0, 1) factors, on which each group has a row of `loadings`.
+
+    Means are in units of sigma. If they are `iid`, the sizes are the expectations of a multinomial.
+    With a finite `df`, each test is a t-test, and its mean is the noncentrality.
+    """
+
+    sizes: np.ndarray
+    means: np.ndarray
+    loadings: np.ndarray
+    iid: bool = False
+    df: float = math.inf
+
+    @staticmethod
+    def of(
+        sizes: np.ndarray, means: np.ndarray, loadings: np.ndarray, iid: bool = False
+    ) -> "CountLaw | None":
+        """Joins like groups, and drops empty groups and idle factors. None if too many are left to count."""
+        if len(np.unique(means[sizes > 0])) > MOST_COUNTED_GROUPS:
+            return None
+        table = np.column_stack([means, np.broadcast_to(loadings, (len(means), loadings.shape[1]))])
+        rows, group = np.unique(table[sizes > 0], axis=0, return_inverse=True)
+        factors = rows[:, 1:][:, rows[:, 1:].any(0)]
+        if len(rows) > MOST_COUNTED_GROUPS or factors.shape[1] > MOST_COUNTED_FACTORS:
+            return None
+        return CountLaw(np.bincount(group.ravel(), sizes[sizes > 0]), rows[:, 0], factors, iid)
 
 
 class GroupLaw(NamedTuple):

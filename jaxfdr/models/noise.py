@@ -13,6 +13,7 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import Spec, checked, derived, is_built_in, real, whole
 from jaxfdr.models.evidence import NoiseLaw
 from jaxfdr.numerics.draws import Draws
+from jaxfdr.numerics.elementary import group_of
 
 LARGEST_COVARIANCE = 5000
 
@@ -20,7 +21,9 @@ LARGEST_COVARIANCE = 5000
 class Noise(Spec):
     """Draws the noise of each tile in turn, in units of sigma."""
 
-    sealed: ClassVar = dict.fromkeys(("law", "has_one_factor", "one_factor"), "define init and draw alone")
+    sealed: ClassVar = dict.fromkeys(
+        ("law", "has_one_factor", "one_factor", "common_loadings"), "define init and draw alone"
+    )
 
     @property
     def law(self) -> NoiseLaw:
@@ -40,6 +43,11 @@ class Noise(Spec):
     def one_factor(self, draws: Draws) -> tuple[Any, int | None]:
         """If so, the tile's loadings, and how many consecutive tests share a factor, or None for all."""
         return 0.0, None
+
+    @property
+    def common_loadings(self) -> np.ndarray | None:
+        """If tests are normal and independent given some factors: loadings for all, or for each test."""
+        return np.zeros((1, 0)) if self.law.is_standard else None
 
     def require_size(self, size: int) -> None:
         if self.described_tests not in (None, size):
@@ -82,14 +90,13 @@ def _shared_normals(draws: Draws, count: int) -> Array:
     return draws.covering(count).normal(channel=1)[:count]
 
 
-def _rows_of(table: Any, draws: Draws) -> Array:
-    return jnp.take(table, draws.positions[:, 0], axis=0, mode="clip")
+def _rows_of(table: Any, rows: Array) -> Array:
+    return jnp.take(table, rows, axis=0, mode="clip")
 
 
-def _mix(weights: Any, draws: Draws, normals: Array) -> Array:
-    """The tile's rows of `weights`, times `normals`. A GPU would otherwise round both to 10 bits."""
-    rows = _rows_of(weights, draws).astype(jnp.float32)
-    return jnp.matmul(rows, normals, precision="highest")
+def _mix(weights: Array, normals: Array) -> Array:
+    """A GPU would otherwise round both to 10 bits."""
+    return jnp.matmul(weights.astype(jnp.float32), normals, precision="highest")
 
 
 def _blend(weight: Any, shared: Array, own: Array) -> Array:
@@ -104,6 +111,10 @@ class Equicorrelated(Noise):
 
     law: ClassVar = NoiseLaw(normal=True, exchangeable=True)
     has_one_factor: ClassVar[bool] = True
+
+    @property
+    def common_loadings(self) -> np.ndarray:
+        return np.sqrt([[self.rho]])
 
     def one_factor(self, draws: Draws) -> tuple[Array, None]:
         return jnp.sqrt(self.rho), None
@@ -163,43 +174,68 @@ class AR1(Noise):
         return jnp.vstack([noise[:1], fresh]).at[:-1].add(-self.rho * fresh)
 
 
-class Factor(Noise):
-    """Test i is loadings[i] · (shared N(0, 1) factors), plus noise of its own that makes it N(0, 1).
-
-    `loadings` has a number for each test, or a row of numbers for several factors.
-    """
+class _Factors(Noise):
+    """A few N(0, 1) factors for the whole replicate, on which each test has a row of `loadings`."""
 
     loadings: np.ndarray = checked(checks.matrix, "[-1, 1]")
 
     def __check_init__(self) -> None:
         if not checks.is_traced(self.loadings) and (variances := (self.loadings**2).sum(1)).max() > 1 + 1e-9:
-            raise InputError(f"The squares of Factor's loadings[{variances.argmax()}] add up to more than 1.")
+            raise InputError(f"The squares of loadings[{variances.argmax()}] add up to more than 1.")
 
-    @property
-    def described_tests(self) -> int:
-        return len(self.loadings)
+    @abstractmethod
+    def loadings_at(self, tests: Array) -> Array:
+        """The row of each test."""
 
     @property
     def has_one_factor(self) -> bool:
         return self.loadings.shape[1] == 1
 
     def one_factor(self, draws: Draws) -> tuple[Array, None]:
-        return _rows_of(self.loadings, draws), None
+        return self.loadings_at(draws.positions[:, 0]), None
 
     def init(self, draws: Draws) -> Array:
         return _shared_normals(draws, self.loadings.shape[1])
 
     def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
-        explained = (_rows_of(self.loadings, draws) ** 2).sum(1, keepdims=True)
-        own = jnp.sqrt(jnp.maximum(1 - explained, 0)).astype(jnp.float32)
-        return _mix(self.loadings, draws, state) + own * draws.normal(), state
+        loadings = self.loadings_at(draws.positions[:, 0])
+        own = jnp.sqrt(jnp.maximum(1 - (loadings**2).sum(1, keepdims=True), 0)).astype(jnp.float32)
+        return _mix(loadings, state) + own * draws.normal(), state
 
     def score(self, noise: Array) -> Array:
         # Woodbury's identity keeps the cost linear in n.
-        own = 1 - jnp.sum(self.loadings**2, axis=1, keepdims=True)
-        scaled = self.loadings / own
-        inner = jnp.eye(scaled.shape[1]) + self.loadings.T @ scaled
+        loadings = self.loadings_at(jnp.arange(len(noise)))
+        own = 1 - jnp.sum(loadings**2, axis=1, keepdims=True)
+        scaled = loadings / own
+        inner = jnp.eye(scaled.shape[1]) + loadings.T @ scaled
         return noise / own - scaled @ jnp.linalg.solve(inner, scaled.T @ noise)
+
+
+class Factor(_Factors):
+    """Test i is loadings[i] · (shared N(0, 1) factors), plus noise of its own that makes it N(0, 1).
+
+    `loadings` has a number for each test, or a row of numbers for several factors.
+    """
+
+    @property
+    def described_tests(self) -> int:
+        return len(self.loadings)
+
+    @property
+    def common_loadings(self) -> np.ndarray:
+        return self.loadings
+
+    def loadings_at(self, tests: Array) -> Array:
+        return _rows_of(self.loadings, tests)
+
+
+class GroupFactors(_Factors):
+    """The noise of `Groups`: `sizes[g]` consecutive tests have `loadings[g]`."""
+
+    sizes: Any
+
+    def loadings_at(self, tests: Array) -> Array:
+        return _rows_of(self.loadings, group_of(self.sizes, tests))
 
 
 class Covariance(Noise):
@@ -235,7 +271,7 @@ class Covariance(Noise):
         return _shared_normals(draws, self.described_tests)
 
     def draw(self, draws: Draws, state: Array) -> tuple[Array, Array]:
-        return _mix(self._root, draws, state), state
+        return _mix(_rows_of(self._root, draws.positions[:, 0]), state), state
 
     def score(self, noise: Array) -> Array:
         return jnp.linalg.solve(self.matrix, noise)

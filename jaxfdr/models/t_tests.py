@@ -15,6 +15,7 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import checked, derived, real, whole
 from jaxfdr.models.base import Model
 from jaxfdr.models.evidence import Evidence, EvidenceModel, MeanLaw, NoiseLaw, NullLaw, Signals
+from jaxfdr.models.groups import CountLaw
 from jaxfdr.numerics import student
 from jaxfdr.numerics.draws import MEAN_PART, NOISE_PART, SPREAD_PART, Draws
 
@@ -94,6 +95,10 @@ class _TTests(EvidenceModel):
     def signals(self) -> Signals | None:
         signals = self.effects.signals()
         return signals and signals._replace(source=dataclasses.replace(self, effects=signals.source))  # type: ignore[arg-type]
+
+    def count_law(self) -> CountLaw | None:
+        law = self.effects.count_law() if self.noise_law.independent else None
+        return law and law._replace(means=law.means * (self.samples / self.arms) ** 0.5, df=self._law.df)
 
     def first_state(self, draws: Draws) -> tuple[Any, Any]:
         noise, here = self.effects.noise, draws.part(NOISE_PART)

@@ -127,6 +127,8 @@ def chunk_summaries(
                 raise_for(summary.fault)
                 yield summary
     finally:
+        if stages:
+            stages.stopped.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -4,6 +4,7 @@ That is a NumPy function of the user's, or a sort on a CPU, which NumPy does twe
 """
 
 import dataclasses
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -62,11 +63,13 @@ class Stages:
     def __init__(self, work: HostWork, n: int, seed: int, replicates: int) -> None:
         def spreader(function: Any, sides: int = 2) -> Spreader:
             return Spreader(
-                HostCall(function, name_of(function), seed, n, sides, takes(function, "rng")), replicates
+                HostCall(function, name_of(function), seed, n, sides, takes(function, "rng")),
+                replicates,
+                self.stopped,
             )
 
         keep_freed_memory()
-        self.seed = seed
+        self.seed, self.stopped = seed, threading.Event()
         self.model = work.model and spreader(work.model.function)
         self.procedures = [spreader(each.function, each.sides) for each in work.procedures]
         self.metrics = {each.name: spreader(each.function) for each in work.metrics}

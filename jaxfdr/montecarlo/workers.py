@@ -4,7 +4,7 @@ import inspect
 import sys
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
@@ -32,8 +32,9 @@ class Spreader:
     It is safe if the function changes nothing that it refers to, and gives the same results there as here.
     """
 
-    def __init__(self, call: HostCall, replicates: int) -> None:
+    def __init__(self, call: HostCall, replicates: int, stopped: threading.Event) -> None:
         self.call = call
+        self.stopped = stopped
         self.replicates = replicates
         self._piece = 1
         self._seconds: list[float] = []  # for one replicate, in the latest pieces
@@ -50,6 +51,7 @@ class Spreader:
         done = 0
         with _alone:
             while done < len(replicates) and self._pickled is None:
+                self._raise_if_stopped()
                 pieces.append(
                     (self._try_workers if self._would_pay else self._here)(method, rows(done, self._piece))
                 )
@@ -59,11 +61,18 @@ class Spreader:
             _there(self._pickled, method, rows(start, size)) for start in range(done, len(replicates), size)
         ]
         try:
-            pieces += [future.result() for future in futures]
+            for future in futures:
+                self._raise_if_stopped()
+                pieces.append(future.result())
         finally:
             for future in futures:
                 future.cancel()
         return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+
+    def _raise_if_stopped(self) -> None:
+        """A slow function's chunk can take minutes, and an interrupt should not wait for it."""
+        if self.stopped.is_set():
+            raise CancelledError
 
     @property
     def _would_pay(self) -> bool:

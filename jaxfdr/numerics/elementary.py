@@ -19,6 +19,11 @@ def aligned(*arrays: Any) -> list[Any]:
     return [each[(None,) * (rank - jnp.ndim(each))] if jnp.ndim(each) else each for each in arrays]
 
 
+def group_of(sizes: Any, positions: Array) -> Array:
+    """The group at each position, for consecutive groups of these sizes. The last one runs on."""
+    return jnp.searchsorted(jnp.cumsum(sizes)[:-1], positions, side="right")
+
+
 def polynomial_fit(
     function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degree: int
 ) -> Callable[[Array], Array]:

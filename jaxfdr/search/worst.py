@@ -89,7 +89,7 @@ class WorstCase(Result):
             spikes = [f"{self.means[k]:.3f} at {k}" for k in at[:_SHOWN_SPIKES]]
             if len(at) > _SHOWN_SPIKES:
                 spikes.append("...")
-            heading = f"{len(at)} of {self.model.n} means are non-zero: {', '.join(spikes)}"
+            heading = f"{len(at)} of {self.model.n} means are non-zero: {', '.join(spikes)}".rstrip(": ")
         elif hasattr(self, "atoms") and len(self.atoms) <= _SHOWN_SPIKES:
             pairs = zip(self.atoms, self.weights, strict=True)
             heading = "Prior: " + ", ".join(f"{weight:.4g} at {atom:.4g}" for atom, weight in pairs)
