@@ -3,7 +3,9 @@
 It matches what a procedure declares of its form with what a model declares of its law.
 """
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,22 @@ import numpy as np
 from jaxfdr.analytic.recipes import Chain, ClosedForm, Recipe, Recursion
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
-from jaxfdr.core.metrics import Scoring
+from jaxfdr.core.metrics import Scoring, fields_read
 from jaxfdr.core.spec import is_built_in
 from jaxfdr.models.evidence import BaseModel, MeanLaw, NoiseLaw
+from jaxfdr.models.groups import MOST_COUNTED_GROUPS, CountLaw
 from jaxfdr.montecarlo.controls import ConditionalRisk, Controls, LeaveOneOut, NoControls
+from jaxfdr.montecarlo.counts.block import CountedGroups
+from jaxfdr.montecarlo.counts.cost import counting_cost
+from jaxfdr.montecarlo.layout import MOST_STORED_TESTS
 from jaxfdr.montecarlo.plan import Path, Plan, make_plan
 from jaxfdr.montecarlo.tail_bound import plan_tail
+from jaxfdr.numerics.noncentral import LARGEST_NONCENTRALITY
 from jaxfdr.numerics.runtime import current_device
 from jaxfdr.procedures.base import Form, Procedure
 from jaxfdr.procedures.sorting import sorts
 
-METHODS = ("auto", "dense", "tail")
+METHODS = ("auto", "dense", "tail", "counts")
 LONGEST_EXACT_STREAM = 100_000
 _MOST_TESTS_ALWAYS_DRAWN = 64  # one tile of tail nulls costs about as much as these
 _MOST_CONTROLLED_ATOMS = 16
@@ -49,12 +56,14 @@ def plan_simulation(
     controls: bool = False,
 ) -> Plan:
     """Takes the fastest path that is valid, unless `method` names one."""
-    path = _choose_path(model, procedures, scoring, checks.choice("method", method, METHODS))
-    chosen = _choose_controls(model, procedures, scoring) if controls and not path.on_arrays else NoControls()
+    _require_served(model, procedures, scoring)
+    path = _choose_path(model, procedures, scoring, checks.choice("method", method, METHODS), controls)
+    takes_controls = controls and not (path.on_arrays or path.counting_cost)
+    chosen = _choose_controls(model, procedures, scoring) if takes_controls else NoControls()
     return make_plan(model, procedures, scoring, path, chosen, replicates, current_device())
 
 
-def _choose_path(model: BaseModel, procedures: Sequence[Procedure], scoring: Scoring, method: str) -> Path:
+def _require_served(model: BaseModel, procedures: Sequence[Procedure], scoring: Scoring) -> None:
     has_batteries = any(each.form not in Form.SEQUENTIAL for each in procedures)
     if model.is_interactive and (has_batteries or scoring.loss is not None):
         raise InputError(f"A {type(model).__name__} needs stream procedures and squared loss.")
@@ -62,6 +71,72 @@ def _choose_path(model: BaseModel, procedures: Sequence[Procedure], scoring: Sco
         has_no_signs = "sign_errors" in metric.reads and (model.is_interactive or model.is_hosted)
         if has_no_signs or (model.is_interactive and scoring.decision_terms):
             raise InputError(f"A {type(model).__name__} does not give what the metric {metric.name} needs.")
+
+
+def _choose_path(
+    model: BaseModel, procedures: Sequence[Procedure], scoring: Scoring, method: str, controls: bool
+) -> Path:
+    if method in ("tail", "dense") or (method == "auto" and model.n <= _MOST_TESTS_ALWAYS_DRAWN):
+        return _drawing_path(model, procedures, scoring, method)
+    law: Any = model.count_law()
+    if lacking := _counts_obstacle(model, law, procedures, scoring):
+        advice = f"The counts path, whose cost is free of n and of the signals, needs {lacking}."
+        if method == "counts":
+            raise InputError(advice)
+        path = _drawing_path(model, procedures, scoring, method)
+        return path._replace(why=f"{path.why} {advice}")
+    cost = counting_cost(law, model.n, procedures)
+    # Under a factor it would pay even at twice the time, as its standard errors are far smaller.
+    worth = cost / 2 if law.loadings.size and controls else cost
+    if method == "auto" and _fewest_drawn(model, law) < min(worth, MOST_STORED_TESTS):
+        with suppress(InputError):  # too many to hold
+            path = _drawing_path(model, procedures, scoring, method)
+            if (path.tail[1].stored if path.tail else model.n) < worth:
+                return path
+    why = "The counts path draws how many tests of each group pass each cutoff, and never the tests."
+    return Path(CountedGroups.of(law, model, procedures, controls), None, why, counting_cost=cost)
+
+
+def _fewest_drawn(model: BaseModel, law: CountLaw) -> float:
+    """A bound on the tests that another path draws."""
+    return law.sizes[law.means != 0].sum() if model.noise_law.independent else model.n
+
+
+def _counts_obstacle(
+    model: BaseModel, law: CountLaw | None, procedures: Sequence[Any], scoring: Scoring
+) -> str | None:
+    """What the counts path needs and does not have."""
+    for each in procedures:
+        if each.form not in Form.THRESHOLD:
+            return f"procedures that are given by their levels, unlike {_name(each)}"
+        if each.form is Form.ADAPTIVE and each.counted_level is None:
+            return "a numeric lam"
+        if model.has_loss and not each.has_known_risk:
+            return f"hard or soft thresholding, unlike {_name(each)}"
+    if len({each.sides for each in procedures}) > 1:
+        return "the same sides for every procedure"
+    if law is None:
+        return f"at most {MOST_COUNTED_GROUPS} groups of like tests, independent or with common factors"
+    if law.df < math.inf and np.abs(law.means).max() > LARGEST_NONCENTRALITY:
+        return f"t-tests with a noncentrality of at most {LARGEST_NONCENTRALITY}"
+    if model.has_loss and scoring.loss is not None:
+        return "squared loss"
+    # It knows the loss only on average, which serves no function of it.
+    terms = [term for each in scoring.added for term in each.terms]
+    if scoring.decision_terms or any(
+        "sign_errors" in fields_read(term) or (callable(term) and "loss" in fields_read(term))
+        for term in terms
+    ):
+        return "metrics that follow from the counts"
+    return None
+
+
+def _name(procedure: Any) -> str:
+    return repr(procedure) if hasattr(procedure, "function") else type(procedure).__name__
+
+
+def _drawing_path(model: BaseModel, procedures: Sequence[Procedure], scoring: Scoring, method: str) -> Path:
+    """The tail path or the dense one."""
     sorting = {each.sides for each in procedures if each.form is Form.WHOLE and sorts(each, model.n)}
     hosted = [
         each
@@ -101,7 +176,7 @@ def _tail_obstacle(model: BaseModel, procedures: Sequence[Any], signals: Any) ->
     """What the tail path needs and does not have."""
     for each in procedures:
         if each.form not in Form.THRESHOLD:
-            return f"procedures that are given by their levels, unlike {type(each).__name__}"
+            return f"procedures that are given by their levels, unlike {_name(each)}"
     if not model.noise_law.is_standard:
         return "independent normal noise"
     if signals is None:
@@ -134,7 +209,7 @@ def _choose_controls(model: Any, procedures: Sequence[Any], scoring: Scoring) ->
 
 def exact_obstacle(model: Any, procedure: Procedure) -> str | None:
     """What stands in the way of an exact evaluation, or None."""
-    name = repr(procedure) if hasattr(procedure, "function") else type(procedure).__name__
+    name = _name(procedure)
     recipe = RECIPES.get(procedure.form)
     if model.mean_law is MeanLaw.NONE or not model.is_additive:
         return f"under {type(model).__name__}"

@@ -19,10 +19,10 @@ from jaxfdr.models.vetting import require_model
 from jaxfdr.montecarlo.controls import FEWEST_REPLICATES, regress_out
 from jaxfdr.montecarlo.estimates import Estimates, quantile_figure
 from jaxfdr.montecarlo.expectations import known_means, largest_slip
-from jaxfdr.montecarlo.kernel import summarise_chunk
-from jaxfdr.montecarlo.moments import Moments, Summary
+from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
 from jaxfdr.montecarlo.runner import chunk_summaries, merged
+from jaxfdr.montecarlo.strata import stratified_means
 from jaxfdr.numerics.runtime import local_devices
 from jaxfdr.planner import plan_simulation
 from jaxfdr.procedures.base import Procedure
@@ -92,10 +92,10 @@ def simulate(  # type: ignore[misc]
 
     A list of models, or a dict from label to model, gives a `Sweep`, in which each runs from the same seed.
     `procedures` is one, a list, or a dict from label to procedure. A function of the p-values will do.
-    `method` is "tail", "dense" or "auto", which takes the tail path wherever it is valid and n > 64.
+    `method` is "counts", "tail", "dense" or "auto", which takes the fastest path that is valid.
     `eta` is the constant in mfdr = E V / (eta + E R), and `loss` the exponent r in |error|^r.
     `oracle` is "ideal", "count" or "threshold". `metrics` adds rows to the usual ones, and `quantiles`
-    are those of the false discovery proportion. `controls=False` makes the risk a plain average.
+    are those of the false discovery proportion. `controls=False` makes each figure a plain average.
     """
     count = checks.replicates(replicates)
     seed = checks.seed(seed)
@@ -152,14 +152,14 @@ class Setup:
         return Setup(model, labels, procedures, scoring, quantiles, plan, known)
 
     def summaries(self, seed: int, replicates: range, devices: Sequence[Any]) -> Iterator[Summary]:
-        return chunk_summaries(summarise_chunk, self.plan, seed, replicates, devices)
+        return chunk_summaries(self.plan.kernel, self.plan, seed, replicates, devices)
 
     def run(self, replicates: int, seed: int, report: Callable[[float], None]) -> Simulation:
         return self.result(merged(self.summaries(seed, range(replicates), local_devices()), report), seed)
 
     def result(self, summary: Summary, seed: int) -> Simulation:
         metrics = self.scoring.metrics(self.model.sigma, self.model.has_loss)
-        estimates = self._estimates(summary.moments, list(metrics.values()))
+        estimates = self._estimates(summary, list(metrics.values()))
         model = repr(self.model)
         rows = []
         for index, label in enumerate(self.labels):
@@ -177,7 +177,8 @@ class Setup:
             tuple(rows), note, count, seed, method, estimates, metrics, why=self.plan.why, names=names
         )
 
-    def _estimates(self, moments: Moments, metrics: list[Metric]) -> Estimates:
+    def _estimates(self, summary: Summary, metrics: list[Metric]) -> Estimates:
+        moments = summary.moments
         if not np.isfinite(moments.products).all():
             raise InputError("The model, a procedure or a metric gave NaN or infinite values.")
         job, count = self.plan.job, int(moments.size)
@@ -186,6 +187,9 @@ class Setup:
         slips = largest_slip(self.model, self.procedures, count) ** self.scoring.exponent
         estimates = Estimates.of(moments.at(index), job.columns, metrics, self.model.n, {"loss": slips})
         known = self.known
+        if summary.series is not None:
+            means, covariance, df = stratified_means(summary.series[:, np.append(index, -1)])
+            estimates = estimates._replace(means=means.reshape(index.shape), covariance=covariance, df=df)
         if job.controls.columns and count >= FEWEST_REPLICATES:
             targets = {name: mean for name, mean in job.controls.means().items() if name in job.columns}
             means, covariance = regress_out(estimates.means, estimates.covariance, job.columns, targets)

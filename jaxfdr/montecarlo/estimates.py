@@ -30,6 +30,7 @@ class Estimates(NamedTuple):
     events: np.ndarray
     divergences: np.ndarray
     columns: tuple[Term, ...]
+    df: int
     loss_has_variance: bool = True
 
     @staticmethod
@@ -48,7 +49,13 @@ class Estimates(NamedTuple):
         variances = count * covariance.diagonal().reshape(means.shape)
         bursts = variances / np.maximum(np.abs(means), np.sqrt(variances / count) + 1e-300)
         return Estimates(
-            count, means, covariance, events, np.max([events, np.sqrt(variances), bursts], 0), columns
+            count,
+            means,
+            covariance,
+            events,
+            np.max([events, np.sqrt(variances), bursts], 0),
+            columns,
+            count - 1,
         )
 
     def knowing(self, known: dict[Term, Any]) -> "Estimates":
@@ -63,7 +70,7 @@ class Estimates(NamedTuple):
             means[:, columns.index(term)] = values
         kept = np.kron(np.eye(len(means)), kept)
         return Estimates(
-            self.replicates, means, kept.T @ self.covariance @ kept, events, divergences, columns
+            self.replicates, means, kept.T @ self.covariance @ kept, events, divergences, columns, self.df
         )
 
     def figure(self, metric: Metric, procedure: int) -> Figure:
@@ -109,7 +116,7 @@ class Estimates(NamedTuple):
 
     @property
     def _quantile(self) -> float:
-        return float(special.stdtrit(self.replicates - 1, 1 - _TAIL))
+        return float(special.stdtrit(self.df, 1 - _TAIL))
 
     def _shift(self, gradient: np.ndarray, sizes: np.ndarray) -> float:
         """How far one more event of these sizes would move the figure."""

@@ -10,7 +10,12 @@ from jax import Array
 
 from jaxfdr.core.errors import InputError
 
-_messages: dict[int, str] = {}
+#: The counts path has filled its table. It outranks every other code, as the runner can mend it.
+OUT_OF_ROOM = (1 << 31) - 1
+_messages = {
+    OUT_OF_ROOM: "A replicate needs more counts than the counts path has room for, as a penalised rule can "
+    'when many scores lie near its cutoffs; use method="dense" or a smaller n.'
+}
 
 
 def fault(message: str, applies: Array) -> Array:

@@ -122,26 +122,32 @@ class Job(eqx.Module):
                     scored(procedure, rejected, None, jnp.zeros(len(rejected), jnp.int32)),
                 )
             )
-        totals, decisions, faults = _joined(found)
+        totals, decisions, faults = joined(found)
         return totals, decisions, faults.max(0)
 
     def empty_summary(self) -> Summary:
         histogram = Histogram.empty(self.procedure_count) if self.keeps_histogram else None
         return Summary(Moments.empty(self.procedure_count * len(self.columns)), histogram, jnp.int32(0))
 
-    def summary_with(self, summary: Summary, totals: Totals, faults: Array, counted: Array) -> Summary:
-        """Adds the replicates of a block that are `counted`."""
+    def values(self, totals: Totals) -> Array:
+        """Every column of every procedure, with a value for each lane."""
         outcome = outcome_of(totals, self.model.n)
         names = (term.name if isinstance(term, OfDecisions) else term for term in self.columns)
-        columns = jnp.stack(
-            [totals[name] if name in totals else outcome.value_of(name) for name in names], 1, dtype=float
+        columns = [totals[name] if name in totals else outcome.value_of(name) for name in names]
+        return jnp.stack(columns, 1, dtype=float).reshape(-1, self.layout.lanes)
+
+    def summary_with(self, summary: Summary, totals: Totals, faults: Array, counted: Array) -> Summary:
+        """Adds the replicates of a block that are `counted`."""
+        moments = summary.moments.merged(Moments.of(self.values(totals), counted))
+        shares = outcome_of(totals, self.model.n).false_share
+        histogram = summary.histogram and summary.histogram.including(shares, counted)
+        return Summary(
+            moments, histogram, jnp.maximum(summary.fault, (faults * counted).max()), summary.series
         )
-        moments = summary.moments.merged(Moments.of(columns.reshape(-1, len(counted)), counted))
-        histogram = summary.histogram and summary.histogram.including(outcome.false_share, counted)
-        return Summary(moments, histogram, jnp.maximum(summary.fault, (faults * counted).max()))
 
 
-def _joined(families: list[Any]) -> Any:
+def joined(families: list[Any]) -> Any:
+    """The results of all procedures, from those of each family."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *families)
 
 
@@ -181,6 +187,6 @@ def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
         if job.whole:
             more, _, refusals = job.run_arrays(job.batteries_of(stored, draws))
             totals, faults = [*totals, more], jnp.maximum(faults, refusals)
-        return job.summary_with(carry[0], _joined(totals), faults, counted), stored
+        return job.summary_with(carry[0], joined(totals), faults, counted), stored
 
     return fold_blocks(add_block, (job.empty_summary(), job.storage()), job.layout, key, first, size)[0]

@@ -11,6 +11,7 @@ FEW_TESTS = ROW_MULTIPLE  # they fit in the shortest tile
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
 _STAGED_TESTS = 1 << 17
+_KNOTS_A_PASS = 256
 _ASSUMED_MEMORY = 8 << 30  # a small card's; the runner halves a batch that does not fit
 
 
@@ -58,6 +59,11 @@ class Layout(NamedTuple):
     def halved(self) -> "Layout":
         """A layout for the same chunks, in half the memory."""
         return self._replace(lanes=self.lanes // 2, one_block=False)
+
+    def deepened(self) -> "Layout":
+        """A layout for the same chunks in the same memory, with more room for each replicate."""
+        factor = min(self.lanes, 16)
+        return self._replace(lanes=self.lanes // factor, capacity=self.capacity * factor, one_block=False)
 
     def test_tiles(self, tests: Any) -> Any:
         """The tiles to draw for that many of the model's tests."""
@@ -169,6 +175,22 @@ def staged_layout(n: int, device: Any) -> Layout:
     rows = max(ROW_MULTIPLE, min(8192 // lanes, _next_power(n // 8, 2, 1)))
     tiles = Tiles(tile_count(n, rows), 0)
     return Layout(lanes, rows, tiles.tests * rows, tiles=tiles, on_accelerator=device.platform != "cpu")
+
+
+def counting_layout(groups: int, passes: int, replicates: int, device: Any) -> Layout:
+    """For the counts path: a row for each group, and room for the knots of that many passes, if any."""
+    capacity = _next_power(_KNOTS_A_PASS * passes, 2, 16) if passes else 0
+    size = 32 * groups * max(capacity, 16)
+    if device.platform == "cpu":
+        return Layout(
+            max(1, min(_next_power(256 // groups, 2, 32), _next_power((1 << 26) // size, 2, 1))),
+            groups,
+            capacity,
+        )
+    lanes = min(
+        _next_power(_memory_of(device) // (16 * size), 2, 1), _next_power(replicates, 4, 256), 1 << 18
+    )
+    return Layout(lanes, groups, capacity, one_block=True, on_accelerator=True)
 
 
 def interactive_layout(entries: int, device: Any) -> Layout:

@@ -83,12 +83,17 @@ class Histogram(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """All that is kept of a run of replicates. `fault` is the code of an error in one of them, or 0."""
+    """All that is kept of a run of replicates. `fault` is the code of an error in one of them, or 0.
+
+    A stratified run takes its means from the sums of its `series`.
+    """
 
     moments: Moments
     histogram: Histogram | None
     fault: Any = 0
+    series: Any = None
 
     def merged(self, other: "Summary") -> "Summary":
         histogram = self.histogram and other.histogram and self.histogram.merged(other.histogram)
-        return Summary(self.moments.merged(other.moments), histogram, max(self.fault, other.fault))
+        series = None if self.series is None else self.series + other.series
+        return Summary(self.moments.merged(other.moments), histogram, max(self.fault, other.fault), series)

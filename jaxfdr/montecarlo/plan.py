@@ -1,7 +1,7 @@
 """Turns a chosen path into a job: stacks the procedures, and sizes the blocks and chunks."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +11,18 @@ from jaxfdr.core.metrics import Scoring
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.evidence import MeanLaw
 from jaxfdr.montecarlo.controls import Controls
-from jaxfdr.montecarlo.kernel import Job
-from jaxfdr.montecarlo.layout import Demand, Layout, choose_layout, interactive_layout, staged_layout
+from jaxfdr.montecarlo.counts.chunk import count_chunk
+from jaxfdr.montecarlo.counts.cost import needs_table
+from jaxfdr.montecarlo.kernel import Job, summarise_chunk
+from jaxfdr.montecarlo.layout import (
+    Demand,
+    Layout,
+    choose_layout,
+    counting_layout,
+    interactive_layout,
+    staged_layout,
+)
+from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.staged import HostWork
 from jaxfdr.montecarlo.tail import Tail
 from jaxfdr.procedures.base import Form, Procedure
@@ -32,6 +42,8 @@ class Path(NamedTuple):
     why: str
     on_arrays: bool = False
     sorted_sides: tuple[int, ...] = ()
+    #: On the counts path, whose source is a `CountedGroups`: a replicate's cost in tests.
+    counting_cost: int = 0
 
 
 class Plan(NamedTuple):
@@ -43,6 +55,7 @@ class Plan(NamedTuple):
     order: list[int]
     why: str
     host_work: HostWork | None
+    method: str
 
     @property
     def block_bytes(self) -> int:
@@ -51,8 +64,8 @@ class Plan(NamedTuple):
         return layout.lanes * (12 * layout.capacity + 64 * (layout.rows + self.job.array_size))
 
     @property
-    def method(self) -> str:
-        return "dense" if self.job.tail is None else "tail"
+    def kernel(self) -> Callable[..., Summary]:
+        return count_chunk if self.method == "counts" else summarise_chunk
 
 
 def _families(procedures: Sequence[Procedure], forms: Form) -> tuple[tuple[Any, ...], list[int]]:
@@ -98,6 +111,9 @@ def make_plan(
     if model.is_interactive:
         layout = interactive_layout(model.working_size, device)
         cost = 8 * (model.working_size + 100 * n)
+    elif cost := path.counting_cost:
+        passes = len(procedures) * needs_table(procedures)
+        layout = counting_layout(len(path.source.sizes), passes, replicates, device)
     else:
         layout = staged_layout(n, device) if is_staged else choose_layout(n, demand, replicates, device)
         is_plain = model.is_additive and not (streams or array_size)
@@ -123,8 +139,9 @@ def make_plan(
     traced = with_array_leaves((source, streams, batteries, whole, blanks, tail, scoring))
     statics = layout, len(procedures), counted, columns, array_size, path.sorted_sides
     job = Job(*traced, controls, *statics)  # type: ignore[call-arg]
+    method = "counts" if path.counting_cost else "tail" if tail else "dense"
     order = [index for indices in (*orders, hosted) for index in indices]
-    return Plan(job, _chunk_size(cost, layout), cost, order, path.why, work if is_staged else None)
+    return Plan(job, _chunk_size(cost, layout), cost, order, path.why, work if is_staged else None, method)
 
 
 def _chunk_size(cost: int, layout: Layout) -> int:

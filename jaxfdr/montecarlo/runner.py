@@ -17,7 +17,7 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxfdr.core.errors import InputError
-from jaxfdr.montecarlo.faults import raise_for
+from jaxfdr.montecarlo.faults import OUT_OF_ROOM, raise_for
 from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.plan import Plan
@@ -76,7 +76,7 @@ class _Launcher:
             job = self.job
             try:
                 with _free_cores, in_float64(self.local):
-                    return self._launch(job, chunks)
+                    return self._with_room(job, chunks)
             except (jax.errors.JaxRuntimeError, ValueError) as error:  # the latter from a compiled call
                 shared = len({device.process_index for device in self.devices}) > 1
                 if "RESOURCE_EXHAUSTED" not in str(error) or shared:
@@ -90,6 +90,14 @@ class _Launcher:
                 logging.getLogger("jaxfdr").warning(
                     "Out of memory; going on with batches of %d.", job.layout.lanes // 2
                 )
+
+    def _with_room(self, job: Job, chunks: list[range]) -> list[Summary]:
+        """Every chunk starts from the same layout, so that its sums do not depend on which ran before."""
+        found = self._launch(job, chunks)
+        if job.layout.lanes == 1 or all(each.fault != OUT_OF_ROOM for each in found):
+            return found
+        again = self._with_room(dataclasses.replace(job, layout=job.layout.deepened()), chunks)
+        return [new if old.fault == OUT_OF_ROOM else old for old, new in zip(found, again, strict=True)]
 
     def _launch(self, job: Job, chunks: list[range]) -> list[Summary]:
         if isinstance(self.kernel, Stages):

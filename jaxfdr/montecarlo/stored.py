@@ -100,6 +100,7 @@ class StoredScores(Scores):
         return self.n - self.count(self.cutoff(level)) - self.stored.undrawn
 
     def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
+        """`count`, and the sum of `signed_square` over those scores."""
         reaches = self.reaching(threshold)
 
         def energy_of(z: Array) -> Array:

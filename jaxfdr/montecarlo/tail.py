@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfdr.models.evidence import EvidenceModel
-from jaxfdr.montecarlo.counts import Count
 from jaxfdr.montecarlo.dense import ModelRun
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.stored import StoredTests
+from jaxfdr.montecarlo.tail_sizes import Count
 from jaxfdr.montecarlo.tally import Tile
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import COUNT_PART, NULL_PART, Draws

@@ -19,9 +19,9 @@ from scipy import special
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.evidence import Signals
-from jaxfdr.montecarlo.counts import Count, binomial_count, binomial_range
 from jaxfdr.montecarlo.layout import MOST_STORED_TESTS, Demand, require_storable
 from jaxfdr.montecarlo.tail import Tail
+from jaxfdr.montecarlo.tail_sizes import Count, binomial_count, binomial_range
 from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.batteries import BH

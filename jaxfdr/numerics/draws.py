@@ -101,9 +101,9 @@ class Draws(eqx.Module):
         """`lax.scan` down the rows, unrolled as far as suits the device."""
         return lax.scan(step, state, rows, unroll=self.unroll)
 
-    def uniform(self, channel: int = 0) -> Array:
-        """Float64 uniforms on (0, 1), from 52 bits."""
-        high, low = self._bits(channel, self.positions)
+    def uniform(self, channel: int = 0, positions: Array | None = None) -> Array:
+        """Float64 uniforms on (0, 1), from 52 bits. Other `positions` than the tile's may differ by lane."""
+        high, low = self._bits(channel, self.positions if positions is None else positions)
         mantissa = (high.astype(jnp.uint64) << 20) | (low >> 12).astype(jnp.uint64)
         one_to_two = lax.bitcast_convert_type(mantissa | (1023 << 52), jnp.float64)
         return one_to_two - (1 - 2.0**-53)

@@ -83,9 +83,23 @@ def log(x: Array) -> Array:
     """log x, for x between 1e-307 and 1e307."""
     if x.dtype != jnp.float64:
         return jnp.log(x)
-    # The mantissa is taken between √½ and √2, so that nothing cancels near x = 1.
-    above_root_half = lax.bitcast_convert_type(x, jnp.int64) - np.float64(math.sqrt(0.5)).view(np.int64)
-    exponent = (above_root_half >> jnp.finfo(x.dtype).nmant).astype(jnp.int32).astype(x.dtype)
+    exponent = _nearest_exponent(x)
     mantissa = x * power_of_two(-exponent)
-    s = (mantissa - 1) / (mantissa + 1)
+    return _log_from(exponent, (mantissa - 1) / (mantissa + 1))
+
+
+def log_ratio(change: Array, base: Array) -> Array:
+    """log(1 + change / base) in float64, at full relative precision for a small change."""
+    exponent = _nearest_exponent(1 + change * (1 / base))
+    scaled = base * power_of_two(exponent)
+    return _log_from(exponent, (change + (base - scaled)) / (change + base + scaled))
+
+
+def _nearest_exponent(x: Array) -> Array:
+    """It leaves a mantissa between √½ and √2, so that nothing cancels near x = 1."""
+    above_root_half = lax.bitcast_convert_type(x, jnp.int64) - np.float64(math.sqrt(0.5)).view(np.int64)
+    return (above_root_half >> jnp.finfo(x.dtype).nmant).astype(jnp.int32).astype(x.dtype)
+
+
+def _log_from(exponent: Array, s: Array) -> Array:
     return exponent * math.log(2) + s * _atanh_ratio(s * s)

@@ -1,7 +1,8 @@
 """Normal tails, and the risk of estimating a mean by y when a test rejects and by 0 otherwise.
 
 The `fast_` functions serve simulation. They keep a relative accuracy near 1e-6 down to the smallest
-float64 level, at the cost of a short float32 polynomial.
+float64 level, at the cost of a short float32 polynomial. The `precise_` ones keep 1e-12, for counts of
+up to 1e15 tests, and are several times as fast on a CPU as JAX's own.
 """
 
 import math
@@ -12,7 +13,8 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 from scipy import special
 
-from jaxfdr.numerics.elementary import aligned, log, polynomial_fit, power_of_two
+from jaxfdr.numerics.elementary import aligned, exp2, log, polynomial_fit, power_of_two
+from jaxfdr.numerics.runtime import computed_once
 
 #: Levels and simulated p-values are held at or above this, just over float64's smallest normal number.
 SMALLEST_LEVEL = 1e-307
@@ -116,3 +118,33 @@ def fast_pvalue(z: Array, sides: int) -> Array:
     t = 4 / (4 + size)
     p = (jnp.exp(rest) * t * _tail_ratio(t)).astype(jnp.float64) * power_of_two(-halvings.astype(jnp.float64))
     return jnp.clip(p if sides == 2 else jnp.where(z > 0, p / 2, 1 - p / 2), SMALLEST_LEVEL, 1)
+
+
+_precise_ratio = polynomial_fit(
+    lambda t: special.erfcx((4 / t - 4) / math.sqrt(2)) / (2 * t), 4 / 42, 1, degree=19
+)
+
+
+def precise_density(z: Array) -> Array:
+    return exp2(z * z * (-0.5 / math.log(2))) * (2 * math.pi) ** -0.5
+
+
+def _mills_ratio(z: Array) -> Array:
+    """The upper tail over the density."""
+    t = 4 / (4 + jnp.minimum(z, 38))
+    return (2 * math.pi) ** 0.5 * t * _precise_ratio(t)
+
+
+def precise_tail(z: Array) -> Array:
+    """`upper_tail` of a float64 that is at least 0."""
+    return precise_density(z) * _mills_ratio(z)
+
+
+def precise_cutoff(level: Array, sides: int) -> Array:
+    """`cutoff` of a float64, by one of Halley's steps from `fast_cutoff`."""
+    level = jnp.minimum(level, 1)
+    tail = computed_once(level / 2 if sides == 2 else jnp.minimum(level, 1 - level))
+    z = computed_once(fast_cutoff(2 * tail, 2).astype(float))
+    step = computed_once(_mills_ratio(z) - tail / precise_density(z))
+    size = jnp.where(tail > SMALLEST_LEVEL, jnp.maximum(z + step * (1 + z * step / 2), 0), jnp.inf)
+    return jnp.where(level == 1, 0, size) if sides == 2 else jnp.where(level > 0.5, -size, size)

@@ -12,7 +12,7 @@ from jaxfdr.core.spec import checked
 from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.batteries import FDRLevels
-from jaxfdr.procedures.scores import Scores, signed_square, until_still
+from jaxfdr.procedures.scores import Scores, signed_square
 from jaxfdr.procedures.selectors import CutoffRule
 
 
@@ -31,15 +31,16 @@ class PenalizedRule(CutoffRule):
         return None
 
     def level(self, k: Any, n: Any) -> Any:
-        cutoff = _signed_root(self.price(k, n))
+        cutoff = signed_root(self.price(k, n))
         return jnp.minimum(self.sides * gaussian.upper_tail(cutoff), 1)
 
     def cutoff_tables(self, n: Array, most: int) -> tuple[Array, Array]:
         """The cutoff and the total penalty at each size from 0."""
         prices = self.price(jnp.minimum(jnp.arange(1.0, most + 2), n), n)
-        return jnp.append(jnp.inf, _signed_root(prices)), jnp.append(0, jnp.cumsum(prices))
+        return jnp.append(jnp.inf, signed_root(prices)), jnp.append(0, jnp.cumsum(prices))
 
-    def threshold(self, scores: Scores, tables: tuple[Array, Array]) -> Array:
+    def threshold(self, scores: Any, tables: tuple[Array, Array]) -> Array:
+        """For scores whose values are known, and which so have `count_and_energy`."""
         cutoffs, penalties = tables
         largest = self.largest_size(scores.n)
         top = scores.most
@@ -53,7 +54,7 @@ class PenalizedRule(CutoffRule):
 
         # The gain of a size is the energy of its scores less its penalty. The best size k has exactly
         # k scores past its cutoff, so walk down from the step-up size, past the sizes that cannot be it.
-        highest = until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), top)
+        highest = scores.until_still(lambda k: jnp.minimum(k, scores.count(cutoff(k))), top)
         strides = jnp.floor(3.0 ** jnp.arange(math.ceil(math.log(len(cutoffs), 3))))
         strides = strides.reshape(-1, *[1] * highest.ndim)
 
@@ -77,7 +78,8 @@ class PenalizedRule(CutoffRule):
         ).best
 
 
-def _signed_root(price: Array) -> Array:
+def signed_root(price: Array) -> Array:
+    """The cutoff at which a score just pays this price."""
     return jnp.copysign(jnp.sqrt(jnp.abs(price)), price)
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -37,31 +38,30 @@ class Scores(eqx.Module):
     def count_above(self, level: Array) -> Array:
         """How many p-values exceed `level`, which may lie beyond any rejection."""
 
-    @abstractmethod
-    def count_and_energy(self, threshold: Array) -> tuple[Array, Array]:
-        """`count`, and the sum of `signed_square` over the z-scores of those tests."""
-
     def step_up(self, cutoff: Callable[[Array], Array]) -> Array:
         """The cutoff of the last rank that passes."""
         # If only c < k scores reach cutoff k, no rank in (c, k] passes, as their cutoffs are no lower.
-        return cutoff(until_still(lambda k: jnp.minimum(k, self.count(cutoff(k))), self.most))
+        return cutoff(self.until_still(lambda k: jnp.minimum(k, self.count(cutoff(k))), self.most))
 
     def step_down(self, cutoff: Callable[[Array], Array]) -> Array:
         """The cutoff of the rank before the first that fails."""
         # If c > k scores reach cutoff k + 1, every rank in (k, c] passes, as their cutoffs are no higher.
         return cutoff(
-            until_still(lambda k: jnp.maximum(k, self.count(cutoff(k + 1))), jnp.zeros_like(self.most))
+            self.until_still(lambda k: jnp.maximum(k, self.count(cutoff(k + 1))), jnp.zeros_like(self.most))
         )
 
+    def until_still(self, move: Callable[[Array], Array], start: Array) -> Array:
+        """Repeats `move` until it changes no battery's value."""
 
-def until_still(move: Callable[[Array], Array], start: Array) -> Array:
-    """Repeats `move` until it changes no battery's value."""
+        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            moved = move(state[0])
+            return moved, jnp.any(moved != state[0])
 
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        moved = move(state[0])
-        return moved, jnp.any(moved != state[0])
+        return self.repeat(lambda state: state[1], step, (start, jnp.array(True)))[0]
 
-    return lax.while_loop(lambda state: state[1], step, (start, jnp.array(True)))[0]
+    def repeat(self, goes_on: Callable[[Any], Array], move: Callable[[Any], Any], start: Any) -> Any:
+        """`lax.while_loop`, for a loop that counts."""
+        return lax.while_loop(goes_on, move, start)
 
 
 def signed_square(z: Array) -> Array:

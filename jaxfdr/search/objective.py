@@ -16,7 +16,6 @@ from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
 from jaxfdr.montecarlo.expectations import known_means
-from jaxfdr.montecarlo.kernel import summarise_chunk
 from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.numerics.draws import key_for
 from jaxfdr.numerics.runtime import current_device, on_every_core
@@ -132,7 +131,7 @@ class Objective:
         plan = planner.plan_simulation(model, procedures, self.scoring, _PLANNED_REPLICATES)
         replicates = effort // min(max(plan.tests, _LEAST_TESTS), _MOST_TESTS)
         devices = [current_device()]
-        chunks = chunk_summaries(summarise_chunk, plan, self._draw_seed, range(replicates), devices)
+        chunks = chunk_summaries(plan.kernel, plan, self._draw_seed, range(replicates), devices)
         totals = merged(chunks, lambda _: None).moments.sums.reshape(len(procedures), -1)
         sums = totals[np.argsort(plan.order)]
         known = known_means(model, procedures[:1], self.scoring, controlled=model.has_loss)

@@ -59,7 +59,7 @@ def _pack(summary: Summary) -> dict[str, Any]:
         filled = np.flatnonzero(counts)
         lists = (each.tolist() for each in (filled, counts.flat[filled], largest.flat[filled]))
         packed["histogram"] = [counts.shape, *lists]
-    return packed
+    return packed if summary.series is None else packed | {"series": summary.series.tolist()}
 
 
 def _unpack(packed: dict[str, Any]) -> Summary:
@@ -70,7 +70,7 @@ def _unpack(packed: dict[str, Any]) -> Summary:
         histogram.counts.flat[filled] = counts
         histogram.largest.flat[filled] = largest
     moments = Moments(*(np.array(packed[name]) for name in Moments._fields))
-    return Summary(moments, histogram)
+    return Summary(moments, histogram, series=np.array(packed["series"]) if "series" in packed else None)
 
 
 def _record(cell: Cell, result: Result, complete: bool) -> dict[str, Any]:

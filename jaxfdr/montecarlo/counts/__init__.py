@@ -1,0 +1,1 @@
+"""The counts path, which draws how many tests of each group pass a cutoff, and never the tests."""
