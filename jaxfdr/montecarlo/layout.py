@@ -11,6 +11,7 @@ FEW_TESTS = ROW_MULTIPLE  # they fit in the shortest tile
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
 _STAGED_TESTS = 1 << 17
+LONGEST_COUNTED_CHUNK = 1 << 14
 _KNOTS_A_PASS = 256
 _ASSUMED_MEMORY = 8 << 30  # a small card's; the runner halves a batch that does not fit
 

@@ -15,6 +15,7 @@ from jaxfdr.montecarlo.counts.chunk import count_chunk
 from jaxfdr.montecarlo.counts.cost import needs_table
 from jaxfdr.montecarlo.kernel import Job, summarise_chunk
 from jaxfdr.montecarlo.layout import (
+    LONGEST_COUNTED_CHUNK,
     Demand,
     Layout,
     choose_layout,
@@ -141,7 +142,10 @@ def make_plan(
     job = Job(*traced, controls, *statics)  # type: ignore[call-arg]
     method = "counts" if path.counting_cost else "tail" if tail else "dense"
     order = [index for indices in (*orders, hosted) for index in indices]
-    return Plan(job, _chunk_size(cost, layout), cost, order, path.why, work if is_staged else None, method)
+    chunk_size = _chunk_size(cost, layout)
+    if path.counting_cost and not layout.one_block:
+        chunk_size = min(chunk_size, LONGEST_COUNTED_CHUNK)
+    return Plan(job, chunk_size, cost, order, path.why, work if is_staged else None, method)
 
 
 def _chunk_size(cost: int, layout: Layout) -> int:

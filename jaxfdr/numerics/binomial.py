@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.numerics.elementary import exp2, log, log_ratio
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.runtime import any_of, computed_once
 
 _LEAST_REJECTED_MEAN = 10  # the hat holds from here on
-_TERMS = 50  # a smaller mean passes this count with a chance under 2^-60
+_USUAL_TERMS, _MOST_TERMS = 22, 52  # a smaller mean reaches the second with a chance under 2^-60
 _LOG2_E = 1.4426950408889634
 _STIRLING_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188
 _STIRLING_ERRORS = 0.08106146679532726, 0.04134069595540929, 0.02767792568499834, 0.02079067210376509
@@ -31,10 +31,14 @@ def binomial(uniform: Uniforms, trials: Array, successes: Array, failures: Array
     rarer, commoner = jnp.minimum(successes, failures), jnp.maximum(successes, failures)
     odds = computed_once(rarer / jnp.maximum(commoner, 1e-300))
     is_large = trials * odds >= _LEAST_REJECTED_MEAN * (1 + odds)
-    needs_inversion = (~is_large & (trials * odds > 0)).any()
-    count = lax.cond(needs_inversion, lambda: _by_inversion(uniform(0), trials, odds), lambda: 0 * odds)
+    needs_inversion = any_of(~is_large & (trials * odds > 0))
     count = lax.cond(
-        is_large.any(),
+        needs_inversion,
+        lambda: _by_inversion(uniform(0), jnp.where(is_large, 0, trials), odds),
+        lambda: 0 * odds,
+    )
+    count = lax.cond(
+        any_of(is_large),
         lambda: _by_rejection(uniform, trials, odds, jnp.where(is_large, -1, count)),
         lambda: count,
     )
@@ -42,14 +46,24 @@ def binomial(uniform: Uniforms, trials: Array, successes: Array, failures: Array
 
 
 def _by_inversion(uniform: Array, trials: Array, odds: Array) -> Array:
-    mass = computed_once(exp2(-_LOG2_E * trials * log_ratio(odds, jnp.ones_like(odds))))
-    below, count = mass, jnp.zeros_like(mass)
-    for k in range(1, _TERMS):
-        mass *= (trials - (k - 1)) * (odds * (1 / k))
+    first_mass = computed_once(exp2(-_LOG2_E * trials * log_ratio(odds, jnp.ones_like(odds))))
+    growth = (trials + 1) * odds
+
+    def searched(terms: int) -> Array:
+        mass, left, count = first_mass, uniform, jnp.zeros_like(uniform)
+        for k in range(1, terms + 1):
+            left -= mass
+            count = jnp.where(left > 0, k, count)
+            mass *= growth * (1 / k) - odds
+        return count
+
+    def searched_on() -> Array:
+        count = searched(_MOST_TERMS)
         # The masses may add up to a rounding error less than 1.
-        count += (uniform > below) & (mass > 2.0**-60)
-        below += mass
-    return count
+        return jnp.where(count < _MOST_TERMS, jnp.minimum(count, trials), 0)
+
+    count = computed_once(searched(_USUAL_TERMS))
+    return lax.cond(any_of(count == _USUAL_TERMS), searched_on, lambda: jnp.minimum(count, trials))
 
 
 def _stirling_error(x: Array) -> Array:
@@ -109,4 +123,4 @@ def _by_rejection(uniform: Uniforms, trials: Array, odds: Array, count: Array) -
         accepted = (k >= 0) & (rest >= 0) & (height <= offset * hat.slope + hat.mode_error - gained - lost)
         return channel + 2, jnp.where((count < 0) & accepted, k, count)
 
-    return lax.while_loop(lambda state: state[1].min() < 0, attempt, (jnp.uint32(1), count))[1]
+    return lax.while_loop(lambda state: any_of(state[1] < 0), attempt, (jnp.uint32(1), count))[1]

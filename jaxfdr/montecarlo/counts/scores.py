@@ -100,7 +100,7 @@ class CountedScores(Scores):
             return move(state[0]), self.cell.drawn
 
         def has_room(drawn: Drawn) -> Any:
-            return ~drawn.table.overflowed if drawn.table else drawn.steps.max() < MOST_STEPS
+            return ~drawn.table.overflowed if drawn.table else ~(drawn.steps >= MOST_STEPS).any()
 
         start = start, self.cell.drawn
         end, self.cell.drawn = lax.while_loop(
