@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxfdr.analytic.factor import factor_loadings
 from jaxfdr.analytic.recipes import Chain, ClosedForm, Recipe, Recursion
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
@@ -132,34 +133,45 @@ def _choose_controls(model: Any, procedures: Sequence[Any], scoring: Scoring) ->
     return NoControls()
 
 
-def exact_obstacle(model: Any, procedure: Procedure) -> str | None:
-    """What stands in the way of an exact evaluation, or None."""
+def exact_obstacle(model: Any, procedure: Procedure, quadrature: bool = False) -> str | None:
+    """What stands in the way of an exact evaluation, or None.
+
+    A common factor does, unless `quadrature` over it is allowed. That is too slow for a search.
+    """
     name = repr(procedure) if hasattr(procedure, "function") else type(procedure).__name__
     recipe = RECIPES.get(procedure.form)
     if model.mean_law is MeanLaw.NONE or not model.is_additive:
         return f"under {type(model).__name__}"
-    if not model.noise_law.is_standard:
-        return f"under {type(model.noise).__name__} noise"
+    loadings = factor_loadings(model) if quadrature else None
+    if not model.noise_law.is_standard and loadings is None:
+        return f"under {type(model.noise).__name__} noise".replace("GroupFactors noise", "several factors")
     if recipe is None:
         return f"for {name}"
     if not procedure.has_known_risk:
         return f"for the estimates of {name}"
-    if model.mean_law is MeanLaw.IID:
-        means = np.zeros(1)
-    else:
-        values, counts = model.marginal()
-        means = np.unique(values[counts > 0])
+    if loadings is not None:
+        if recipe is Recursion:
+            return "for a stream under a common factor"
+        if np.abs(loadings).max() > 1 - 1e-9:
+            return "for tests that are wholly the factor, with no noise of their own"
+        # The nodes that stand for a continuous prior are too far apart for a test with little noise.
+        if model.mean_law is MeanLaw.IID and model.count_law() is None:
+            return "for a prior with so many values under a common factor"
+    kinds = 1
+    if model.mean_law is not MeanLaw.IID and recipe is not ClosedForm:
+        means, counts = model.marginal()
+        kinds = len(np.unique((means if loadings is None else means + 1j * loadings)[counts > 0]))
     if recipe is Recursion and model.n > LONGEST_EXACT_STREAM:
         return f"for a stream of more than {LONGEST_EXACT_STREAM:,} tests"
-    if recipe is Recursion and len(means) > 1 and not model.is_shared():
+    if recipe is Recursion and kinds > 1 and not model.is_shared():
         return "for a stream with spikes placed at random (set at=, or use TwoPoint)"
-    if recipe is Chain and np.count_nonzero(means) > 1:
-        return f"for {name} under unequal fixed means"
+    if recipe is Chain and kinds > 2:
+        return f"for {name} with more than two kinds of test, by mean and loading"
     return None
 
 
-def plan_exact(model: BaseModel, procedure: Procedure) -> type[Recipe]:
+def plan_exact(model: BaseModel, procedure: Procedure, quadrature: bool = False) -> type[Recipe]:
     """The exact method for the pair, or a refusal that says why there is none."""
-    if obstacle := exact_obstacle(model, procedure):
+    if obstacle := exact_obstacle(model, procedure, quadrature):
         raise InputError(f"There is no exact form {obstacle}; use simulate.")
     return RECIPES[procedure.form]

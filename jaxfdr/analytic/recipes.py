@@ -3,27 +3,29 @@
 import abc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxfdr.analytic import wealth_grid
 from jaxfdr.analytic.batteries import RECIPROCAL_ERROR, Totals, rates_at, single_step
-from jaxfdr.analytic.chains import Sizes, chain_sizes, step_rule, within_reach
+from jaxfdr.analytic.chains import step_rule, within_reach
 from jaxfdr.analytic.refine import ROUNDING
 from jaxfdr.analytic.stream_means import stream_risk
 from jaxfdr.analytic.streams import stream_loss, stream_totals
+from jaxfdr.analytic.windows import LOG_ODDS, Sizes, find_window
 from jaxfdr.core.errors import InputError
 from jaxfdr.models.evidence import MeanLaw
+from jaxfdr.models.groups import GroupLaw
+from jaxfdr.procedures.base import Form
 
-_QUICK_CHAIN_WORK = 3e7
+# What a rejection can cost on average in an event of chance 1e-30 or more, among up to 1e15 tests.
+_MOST_SQUARED_ERROR = 500
 _MOST_NODE_STEPS = 512 * 100_000
-
-#: The recipe for a procedure on a grid of a given size, and the sizes to refine through, if there is a grid.
-Ladder = tuple[Callable[[Any, int], "Recipe"], Sequence[int]]
 
 
 def _means(model: Any) -> np.ndarray:
@@ -34,13 +36,6 @@ class Recipe(eqx.Module):
     """Losses are in units of sigma. `method` names the mathematics, for people."""
 
     method: eqx.AbstractClassVar[str]
-    #: The relative error of its false discovery proportion.
-    share_error: ClassVar[float] = RECIPROCAL_ERROR
-
-    @classmethod
-    @abc.abstractmethod
-    def ladder(cls, model: Any, procedure: Any) -> Ladder:
-        """Sizes itself to a concrete model and procedure."""
 
     @classmethod
     def for_any_model(cls, procedure: Any, n: int) -> "Recipe | None":
@@ -56,72 +51,116 @@ class Recipe(eqx.Module):
     def totals(self, procedure: Any, model: Any) -> Totals:
         """Every outcome."""
 
-    @abc.abstractmethod
     def loss(self, procedure: Any, model: Any) -> Array:
-        """The risk alone, which costs far less."""
-
-    def loss_rounding(self, procedure: Any, model: Any) -> float:
-        """What cancellation can do to the risk."""
-        return 0.0
+        """The risk alone, which may cost far less."""
+        return self.totals(procedure, model).loss
 
 
-def _require_positive_level(model: Any, rule: Any) -> None:
+def require_positive_level(model: Any, rule: Any) -> None:
     if np.abs(_means(model)).max() > wealth_grid.NEVER_REJECTED and rule.level(1.0, 1.0 * model.n) < 1e-300:
         raise InputError("There is no exact form for such large means at a level of 0; use simulate.")
 
 
-class ClosedForm(Recipe):
+class BatteryRecipe(Recipe):
+    """For independent tests whose order is immaterial. It has no grid to refine, and bounds its own error."""
+
+    @classmethod
+    def for_law(cls, law: Any, procedure: Any, log_odds: float = LOG_ODDS) -> Self:
+        """Sized to a model or a `GroupLaw`. It may skip states whose chance is below exp(-log_odds)."""
+        return cls()
+
+    @classmethod
+    def alike(cls, recipes: list[Self]) -> list[Self]:
+        """The same recipes with one shape, so that they share compiled code."""
+        return recipes
+
+    def work(self, shaped_as: Self) -> float:
+        """Its multiplications, where they are enough to matter."""
+        return 0.0
+
+    @abc.abstractmethod
+    def bracketed(self, procedure: Any, groups: GroupLaw) -> tuple[Totals, Totals]:
+        """Every outcome, and its error apart from relative rounding."""
+
+    def totals(self, procedure: Any, model: Any) -> Totals:
+        return self.bracketed(procedure, model.group_law())[0]
+
+
+def _groups(law: Any) -> GroupLaw:
+    return law if isinstance(law, GroupLaw) else law.group_law()
+
+
+@jax.jit
+def bracketed_totals(recipe: BatteryRecipe, law: Any, procedure: Any) -> Array:
+    """Two rows, for a model or a `GroupLaw`: the `Totals`, and their errors."""
+    return jnp.array(recipe.bracketed(procedure, _groups(law)))
+
+
+class ClosedForm(BatteryRecipe):
     """For a single-step rule."""
 
     method: ClassVar[str] = "a closed form"
 
     @classmethod
-    def ladder(cls, model: Any, procedure: Any) -> Ladder:
-        _require_positive_level(model, procedure)
-        return lambda *_: cls(), ()
-
-    @classmethod
     def for_any_model(cls, procedure: Any, n: int) -> Recipe:
         return cls()
 
-    def totals(self, procedure: Any, model: Any) -> Totals:
-        return single_step(model.group_law(), procedure)
+    def bracketed(self, procedure: Any, groups: GroupLaw) -> tuple[Totals, Totals]:
+        totals, zero = single_step(groups, procedure), jnp.zeros(())
+        return totals, Totals(zero, zero, zero, RECIPROCAL_ERROR * totals.false_share, zero)
 
     def loss(self, procedure: Any, model: Any) -> Array:
         groups = model.group_law()
         return groups.counts @ rates_at(groups, procedure, jnp.ones(1)).loss[0]
 
 
-class Chain(Recipe):
-    """For a step-up or step-down rule, under an iid prior or equal spikes."""
+@jax.jit
+def _chances(law: Any, rule: Any, ranks: Array) -> tuple[Array, Array]:
+    groups = _groups(law).merged()
+    return groups.counts, rates_at(groups, rule, ranks).power
 
+
+class Chain(BatteryRecipe):
+    """For a step-up or step-down rule, under an iid prior or two kinds of test. It holds a `Window`."""
+
+    start: float
     sizes: Sizes = eqx.field(static=True)
+    outside: float
 
     method: ClassVar[str] = "a Markov chain on the counts beyond each cutoff"
-    share_error: ClassVar[float] = 0.0
 
     @classmethod
-    def ladder(cls, model: Any, procedure: Any) -> Ladder:
-        _require_positive_level(model, procedure)
-        chain = cls(chain_sizes(model, procedure))
-        return lambda *_: chain, ()
+    def for_law(cls, law: Any, procedure: Any, log_odds: float = LOG_ODDS, for_search: bool = False) -> Self:
+        def chances(ranks: np.ndarray) -> Any:
+            return jax.device_get(_chances(law, procedure, ranks))
+
+        n = float(law.counts.sum() if isinstance(law, GroupLaw) else law.n)
+        return cls(*find_window(chances, n, procedure.form is Form.STEP_UP, log_odds, for_search))
+
+    @classmethod
+    def alike(cls, recipes: list[Self]) -> list[Self]:
+        sizes = Sizes.at_least(*(np.max(part, 0) for part in zip(*(c.sizes for c in recipes), strict=True)))
+        return [cls(each.start, sizes, each.outside) for each in recipes]
 
     @classmethod
     def if_quick(cls, model: Any, procedure: Any) -> Recipe | None:
         with suppress(InputError):  # a search soon makes spikes in a given order unequal
-            if not model.is_shared() and (sizes := chain_sizes(model, procedure)).work <= _QUICK_CHAIN_WORK:
-                return cls(sizes)
+            if not model.is_shared():
+                return cls.for_law(model, procedure, for_search=True)
         return None
 
-    def totals(self, procedure: Any, model: Any) -> Totals:
-        return step_rule(model.group_law().merged(), procedure, self.sizes)
+    def work(self, shaped_as: Self) -> float:
+        return self.sizes.ranks * shaped_as.sizes.step_work
 
-    def loss(self, procedure: Any, model: Any) -> Array:
-        return self.totals(procedure, model).loss
-
-    def loss_rounding(self, procedure: Any, model: Any) -> float:
-        # The risk is the sum of the squared means less what rejections save.
-        return ROUNDING * float(model.marginal()[1] @ within_reach(_means(model), procedure.sides) ** 2)
+    def bracketed(self, procedure: Any, groups: GroupLaw) -> tuple[Totals, Totals]:
+        groups = groups.merged()
+        totals, dropped = step_rule(groups, procedure, self.start, self.sizes)
+        skipped = dropped + self.outside
+        counted = skipped * jnp.minimum(self.start + self.sizes.ranks, groups.counts.sum())
+        # The risk is the sum of the squared means less what rejections save, which can cancel.
+        energy = groups.total(within_reach(groups.atoms, procedure.sides) ** 2)
+        loss = (ROUNDING + skipped) * energy + _MOST_SQUARED_ERROR * counted
+        return totals, Totals(loss, counted, counted, skipped, skipped)
 
 
 class Recursion(Recipe):
@@ -134,8 +173,11 @@ class Recursion(Recipe):
     method: ClassVar[str] = "a backward recursion over a grid of wealths"
 
     @classmethod
-    def ladder(cls, model: Any, procedure: Any) -> Ladder:
-        """Tests at level 1 are taken apart. A one-sided risk jumps there, and no cubic may cross a jump."""
+    def ladder(cls, model: Any, procedure: Any) -> tuple[Callable[[Any, int], Recipe], Sequence[int]]:
+        """The recipe for a procedure on a grid of a given size, and the sizes to refine through.
+
+        Tests at level 1 are taken apart. A one-sided risk jumps there, and no cubic may cross a jump.
+        """
         n, means = int(model.n), _means(model)
         certain = int(wealth_grid.certain_tests(procedure, n))
         later = wealth_grid.after_rejections(procedure, certain)

@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfdr.analytic.factor import OverFactor, factor_loadings
 from jaxfdr.analytic.figures import refined_metrics
+from jaxfdr.analytic.recipes import Chain
 from jaxfdr.analytic.refine import Refined, error_note
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
@@ -20,16 +22,19 @@ from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.evaluation.sweep import ModelList, Models, Sweep, is_sweep
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
-from jaxfdr.planner import plan_exact
+from jaxfdr.planner import RECIPES, plan_exact
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.vetting import Procedures, labelled_procedures
+
+_MOST_FORWARD_SLOPES = 16
+_plan = functools.partial(plan_exact, quadrature=True)
 
 
 def _refined(
     model: BaseModel, procedure: Procedure, scoring: Scoring, tolerance: float
 ) -> tuple[Refined, Callable[..., Array]]:
     return refined_metrics(
-        plan_exact(model, procedure), model, procedure, scoring, tuple(scoring.metrics()), tolerance
+        _plan(model, procedure), model, procedure, scoring, tuple(scoring.metrics()), tolerance
     )
 
 
@@ -54,7 +59,12 @@ def _differentiable(model: BaseModel, procedure: Procedure, scoring: Scoring, to
     def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
         with jax.enable_x64(True):
             refined, function = refined_at(primals[0])
-            jacobian = jax.jacrev(lambda values: function(*eqx.combine(values, with_array_leaves(fixed))))
+            # Going backward would store a long chain's table at every rank.
+            is_few = sum(map(jnp.size, jax.tree.leaves(traced))) <= _MOST_FORWARD_SLOPES
+            forward = is_few and RECIPES[procedure.form] is Chain
+            jacobian = (jax.jacfwd if forward else jax.jacrev)(
+                lambda values: function(*eqx.combine(values, with_array_leaves(fixed)))
+            )
             slopes = jax.device_get(jacobian(with_array_leaves(primals[0])))
         pairs = zip(jax.tree.leaves(slopes), jax.tree.leaves(tangents), strict=True)
         change = sum(jnp.tensordot(slope, step, jnp.ndim(step), precision="highest") for slope, step in pairs)
@@ -71,7 +81,7 @@ def checked_arguments(
     labels, procedures = labelled_procedures(procedures, model.n)
     if not checks.is_traced((model, procedures)):
         for procedure in procedures:
-            plan_exact(model, procedure)
+            _plan(model, procedure)
     scoring = Scoring(eta, oracle=checks.choice("oracle", oracle, ("ideal", "count")))
     return model, procedures, labels, scoring, checks.tolerance(tolerance)
 
@@ -89,7 +99,7 @@ def exact(  # type: ignore[misc]
     oracle: str = "ideal",
     progress: bool = True,
 ) -> Result:
-    """Every metric without simulation. A stream's wealth grid is refined to the relative `tolerance`.
+    """Every metric without simulation. Wealth grids and quadrature are refined to the relative `tolerance`.
 
     A list of models, or a dict from label to model, gives a `Sweep`.
     Under `jax.grad`, each row's `estimate` is differentiable in the model's and the procedure's numbers.
@@ -130,5 +140,6 @@ def _computed(
             ]
             met &= refined.met
             report(1)
-    why = " ".join(f"{each} is computed by {plan_exact(model, each).method}." for each in procedures)
+    outer = "" if factor_loadings(model) is None else f", with {OverFactor.method}"
+    why = " ".join(f"{each} is computed by {_plan(model, each).method}{outer}." for each in procedures)
     return Result(tuple(rows), f"Exact; {error_note(met)}", why=why, names=tuple(map(repr, procedures)))

@@ -58,20 +58,29 @@ class CountLaw(NamedTuple):
 
 
 class GroupLaw(NamedTuple):
-    """`counts[g]` tests draw their mean, in units of sigma, from `atoms[g]` with `weights[g]`."""
+    """`counts[g]` tests draw their mean, in units of sigma, from `atoms[g]` with `weights[g]`.
+
+    With `loadings`, it is their law given that one common factor has the value `factor`.
+    """
 
     counts: Array
     atoms: Array
     weights: Array
+    loadings: Any = None
+    factor: Any = None
 
     def merged(self) -> "GroupLaw":
-        """At most two groups, if fixed means are equal where they are not 0."""
+        """At most two groups, if the tests are of at most two kinds. The largest mean comes first."""
         if len(self.counts) <= 2:
             return self
-        # By symmetry, each spike gets its share of the gradient of their one height.
-        spikes = jnp.where(self.atoms[:, 0] != 0, self.counts, 0)
-        height = spikes @ self.atoms[:, 0] / jnp.maximum(spikes.sum(), 1)
-        return GroupLaw.of_spikes(self.counts.sum(), spikes.sum(), height)
+        traits = self.atoms if self.loadings is None else jnp.column_stack([self.atoms, self.loadings])
+        leader = jnp.argmax(jnp.where(self.counts > 0, jnp.abs(self.atoms[:, 0]), -1))
+        is_like = (traits == traits[leader][None]).all(1)
+        members = jnp.stack([is_like, ~is_like]) * self.counts[None]
+        # By symmetry, each test gets its share of the gradient of its kind's mean.
+        kinds = members @ traits / jnp.maximum(members.sum(1, keepdims=True), 1)
+        loadings = None if self.loadings is None else kinds[:, 1]
+        return GroupLaw(members.sum(1), kinds[:, :1], jnp.ones((2, 1)), loadings, self.factor)
 
     @staticmethod
     def of_spikes(n: Any, count: Any, height: Any) -> "GroupLaw":
@@ -88,10 +97,25 @@ class GroupLaw(NamedTuple):
 
     def rates(self, cutoffs: Array, sides: int, shrink: Any = 0) -> Rates:
         """Each field is shaped (cutoffs, groups)."""
-        terms = gaussian.test_terms(self.atoms, cutoffs[:, None, None], sides, shrink)
+        terms = self._test_terms(cutoffs[:, None, None], sides, shrink)
         false = jnp.where(is_null(self.atoms, sides), terms.power, 0)
         parts = terms.power, terms.miss, false, terms.kept, self.atoms[None] ** 2 * terms.miss
         return Rates(*((self.weights[None] * part).sum(-1) for part in parts))
+
+    def _test_terms(self, cutoffs: Array, sides: int, shrink: Any) -> gaussian.TestTerms:
+        if self.loadings is None:
+            return gaussian.test_terms(self.atoms, cutoffs, sides, shrink)
+        shift, spread = (part[None, :, None] for part in (self.loadings * self.factor, 1 - self.loadings**2))
+        centre, spread = self.atoms[None] + shift, jnp.sqrt(spread)
+
+        def kept(sign: int) -> Array:
+            """E[squared error; a rejection on this side], where the error includes the factor's shift."""
+            bias, gap = sign * shift - shrink, (cutoffs - sign * centre) / spread
+            edge = spread * (2 * bias + spread * gap) * gaussian.density(gap)
+            return edge + (bias**2 + spread**2) * gaussian.upper_tail(gap)
+
+        terms = gaussian.test_terms(centre / spread, cutoffs / spread, sides)
+        return terms._replace(kept=kept(1) + kept(-1) if sides == 2 else kept(1))
 
     def total(self, per_atom: Array) -> Array:
         """The expected sum of a function of the mean over all tests."""
