@@ -4,10 +4,14 @@ import json
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import jaxfdr as jf
+from jaxfdr.analytic.quadrature import normal_expectation
+from jaxfdr.analytic.recipes import Chain, bracketed_totals
+from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.core.text import parse
+from jaxfdr.planner import exact_obstacle
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near, figures_of, hard_threshold_risk, universal_level
 
 
@@ -130,6 +134,13 @@ def test_simulation_agrees_on_every_metric(model, procedure):
     [
         lambda x: (jf.Spikes(100, 5, 10 * x), jf.BH(x)),
         lambda x: (jf.TwoPoint(100, x / 3, 3.0), jf.StepDown(x)),
+        pytest.param(
+            lambda x: (jf.Spikes(20, 5, 10 * x, noise=jf.Equicorrelated(x)), jf.BH(x)), marks=pytest.mark.slow
+        ),
+        pytest.param(
+            lambda x: (jf.Groups([20, 3], [0, 3.0], [x, -2 * x]), jf.Bonferroni(x)), marks=pytest.mark.slow
+        ),
+        pytest.param(lambda x: (jf.TwoPoint(20_000, x / 3, 3.7), jf.BH(x)), marks=pytest.mark.slow),
         lambda x: (jf.Spikes(100, 0, 3.0), jf.SoftThreshold(10 * x)),
         lambda x: (jf.TwoPoint(50, x, 10 * x), jf.AlphaInvesting(jf.Geometric(x / 5), x, x)),
     ],
@@ -150,6 +161,12 @@ def test_gradients_match_finite_differences(build):
         ("Spikes(10, 1, 3)", "LORD"),
         ("Means([1, 2, 0])", "BH"),
         ("TwoPoint(1e9, 0.1, 4)", "BH"),
+        ("TwoPoint(1e9, 0.1, 4, noise=Equicorrelated(0.5))", "BH"),
+        ("Spikes(10, 1, 3, noise=Equicorrelated(1))", "BH"),
+        ("NormalSlab(10, 0.1, 3, 1, noise=Equicorrelated(0.5))", "Bonferroni"),
+        ("Groups([5, 5], [0, 3], [0.5, 0.5])", "AlphaInvesting"),
+        ("Groups([5, 5, 5], [0, 0, 3], [0.1, 0.5, 0.5])", "BH"),
+        ("Groups([5, 5], [0, 3], [[0.1, 0.5], [0.5, 0.1]])", "Bonferroni"),
     ],
 )
 def test_no_exact_form_points_to_simulate(cli, model, procedure):
@@ -183,3 +200,113 @@ def test_the_bracket_holds_where_the_level_is_capped(w0, omega):
         result = jf.exact(jf.Means(np.zeros(12)), jf.AlphaInvesting(rule, w0, omega))
         assert_bracketed(result.get("rejections"), rejections, 1e-12)
         assert_bracketed(result.get("fwer"), 1 - chance[0], 1e-12)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jf.TwoPoint(20_000, 0.1, 3.7),
+        jf.Spikes(5000, 500, 3.7),
+        pytest.param(jf.TwoPoint(1e6, 0.1, 3.7), marks=pytest.mark.slow),
+    ],
+    ids=repr,
+)
+def test_a_long_chain_gives_the_known_fdr(model):
+    row = jf.exact(model, jf.BH(0.1)).get("fdr")
+    assert_bracketed(row, 0.09, 0)
+    assert row.high - row.low < 1e-9
+
+
+def plain_chain(n, power, steps_up):
+    """The expected rejections, from binomial moves among all counts. `power` starts at rank 0."""
+    counts, total = np.arange(n + 1), 0
+    mass = stats.binom.pmf(counts, n, power[n if steps_up else 1])
+    for rank in range(n, 0, -1) if steps_up else range(1, n + 1):
+        stops = counts >= rank if steps_up else counts < rank
+        total += mass[stops] @ np.minimum(counts[stops], rank)
+        held = counts[~stops & (mass > 1e-18)][:, None]
+        if steps_up:
+            move = stats.binom.pmf(counts[None], held, power[rank - 1] / power[rank])
+        else:
+            hazard = (power[min(rank + 1, n)] - power[rank]) / (1 - power[rank])
+            move = stats.binom.pmf(counts[None] - held, n - held, hazard)
+        mass = mass[held[:, 0]] @ move
+    return total + (0 if steps_up else n * mass.sum())
+
+
+@pytest.mark.parametrize("rule", [jf.BH, jf.StepDown])
+def test_skipping_states_changes_no_figure(rule):
+    n, cutoffs = 400, stats.norm.isf(0.2 * np.arange(401) / 800)
+    power = stats.norm.sf(cutoffs) + (stats.norm.sf(cutoffs - 4) + stats.norm.sf(cutoffs + 4)) / 2
+    row = jf.exact(jf.TwoPoint(n, 0.5, 4), rule(0.2)).get("rejections")
+    assert_bracketed(row, plain_chain(n, power, rule is jf.BH), 0)
+
+
+def test_what_a_narrow_window_skips_is_in_the_bracket():
+    with jax.enable_x64(True):
+        model, rule = with_array_leaves((jf.TwoPoint(3000, 0.3, 3), jf.StepDown(0.2)))
+        (full, _), (rough, errors) = (
+            np.asarray(bracketed_totals(Chain.for_law(model, rule, odds), model, rule)) for odds in (46, 3)
+        )
+    assert np.all(np.abs(rough - full) <= errors) and abs(rough[1] - full[1]) > 1e-6
+
+
+@pytest.mark.parametrize("procedure", [jf.Bonferroni(0.5), jf.BH(0.5), jf.AlphaInvesting()], ids=repr)
+def test_groups_are_their_means_in_order(procedure):
+    sizes, means = [2, 0, 3, 1, 2], [1.0, 9.0, -3.0, 1.0, -3.0]
+    models = jf.Groups(sizes, means, sigma=2), jf.Means(np.repeat(means, sizes), sigma=2)
+    grouped, listed = ([row.estimate for row in jf.exact(each, procedure).rows] for each in models)
+    assert grouped == pytest.approx(listed, rel=1e-9)
+
+
+@pytest.mark.parametrize(("n", "rho"), [(10, 0.3), (1e12, 0.5), (1e6, 0.9999)])
+def test_a_factor_matches_scipy_however_sharp(n, rho):
+    cutoff = stats.norm.isf(0.05 / n / 2)
+
+    def any_false(z):
+        gaps = (cutoff + np.array([-z, z]) * rho**0.5) / (1 - rho) ** 0.5
+        return 2 * stats.norm.pdf(z) * -np.expm1(n * np.log1p(-min(stats.norm.sf(gaps).sum(), 1 - 1e-16)))
+
+    fwer = integrate.quad(any_false, 0, 14, points=cutoff + np.array([-1, -0.1, 0]), epsabs=0, limit=200)[0]
+    result = jf.exact(jf.Spikes(n, 0, 0, noise=jf.Equicorrelated(rho)), jf.Bonferroni(0.05))
+    assert_bracketed(result.get("fwer"), fwer, 0)
+    assert_bracketed(result.get("rejections"), 0.05, 0)
+    assert result.get("fwer").estimate == pytest.approx(fwer, rel=1e-3)
+
+
+@pytest.mark.parametrize("rule", [jf.SoftThreshold(1.5), jf.HardThreshold(1, sides=1)], ids=repr)
+def test_a_factor_leaves_a_single_step_risk_alone(rule):
+    sizes, means = [50, 3, 4], [0, 3, -1]
+    risk = jf.exact(jf.Groups(sizes, means, sigma=2), rule).get("risk").estimate
+    assert_bracketed(jf.exact(jf.Groups(sizes, means, [0.3, -0.99, 0], sigma=2), rule).get("risk"), risk, 0)
+
+
+@pytest.mark.parametrize("step", np.linspace(-2.9, 4, 7))
+def test_the_quadrature_brackets_a_jump(step):
+    def jump(values):
+        return np.stack([values > step, 0 * values], 1)[:, :, None]
+
+    _, _, mean, error = normal_expectation(jump, lambda _: np.ones(1), 1e-3)
+    assert abs(mean - stats.norm.sf(step)) <= error <= 1e-3 * mean + 1e-12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "procedure"),
+    [
+        (jf.Groups([20, 5, 10], [0, 3, 0], [0.3, -0.95, 0.3]), jf.BH(0.2)),
+        (jf.Groups([20, 10], [0, 0], [0.9, -0.5]), jf.Hochberg(0.3, sides=1)),
+        (jf.Prior(200, [0, -2, 4], [0.8, 0.1, 0.1], noise=jf.Equicorrelated(0.7)), jf.StepDown(0.2)),
+        (jf.Groups([10, 15, 5], [1, 3, 1]), jf.StepDown(0.2)),
+    ],
+    ids=repr,
+)
+def test_chains_on_groups_and_factors_match_simulation(model, procedure):
+    simulated = jf.simulate(model, procedure, 4e5, method="dense")
+    for row in jf.exact(model, procedure).rows:
+        if not np.isnan(row.estimate):
+            assert_near(simulated.get(row.metric), row.estimate, row.high - row.low)
+
+
+def test_a_search_does_not_integrate_over_a_factor():
+    assert exact_obstacle(jf.Spikes(10, 1, 3, noise=jf.Equicorrelated(0.5)), jf.Bonferroni())

@@ -36,6 +36,9 @@ class Sizes(NamedTuple):
         whole = tuple(int(band * math.ceil(_round_up(width) / band)) for width, band in pairs)
         return Sizes(_round_up(ranks), whole, tuple(map(int, bands)))
 
+    def covers(self, other: "Sizes") -> bool:
+        return self.ranks >= other.ranks and bool(np.greater_equal(self[1:], other[1:]).all())
+
     @property
     def step_work(self) -> float:
         """The multiplications at one rank. Those of a lone group are slower."""
@@ -70,18 +73,25 @@ def find_window(chances: Chances, n: float, steps_up: bool, log_odds: float, for
         """By Bernstein's inequality, how far a count all but never strays from its mean."""
         return log_odds / 3 + np.sqrt(log_odds**2 / 9 + 2 * log_odds * np.abs(variance))
 
-    # The ranks are cut into a fixed number of stretches: single ranks at first, then ever longer.
+    def stopping_range(ends: np.ndarray, counts: np.ndarray, power: np.ndarray) -> tuple[float, float]:
+        """The first and last rank at which the rule can stop, from stretches of ranks with these ends."""
+        beginnings = np.minimum(np.append(ends[0], ends[:-1] + 1), ends)
+        mean, spread = power @ counts, margin((power * (1 - power)) @ counts)
+        least, most = np.ceil(mean - spread), np.floor(mean + spread)
+        if steps_up:  # it stops at the last rank that the count reaches
+            return ends[least >= ends].max(initial=ends[0]), ends[most >= beginnings].max(initial=ends[0])
+        # It stops at the first rank that the count falls short of.
+        can_fail = np.where(beginnings == ends, least, np.append(0, least[:-1])) < ends
+        return beginnings[can_fail].min(initial=ends[-1]), ends[most < ends].min(initial=n + 1)
+
+    # A fixed number of stretches covers every rank: single ranks at first, then ever longer.
     longer = np.geomspace(_SINGLE_RANKS + 1, max(n, _SINGLE_RANKS + 1), _STRETCHES - _SINGLE_RANKS).round()
     ends = np.minimum(np.append(np.arange(1.0, _SINGLE_RANKS + 1), longer), n)
-    beginnings = np.minimum(np.append(1, ends[:-1] + 1), ends)
     counts, power = chances(ends)
-    mean, spread = power @ counts, margin((power * (1 - power)) @ counts)
-    least, most = np.ceil(mean - spread), np.floor(mean + spread)
-    if steps_up:  # it stops at the last rank that the count reaches
-        low, high = ends[least >= ends].max(initial=1), ends[most >= beginnings].max()
-    else:  # it stops at the first rank that the count falls short of
-        at_beginning = np.where(beginnings == ends, least, np.append(0, least[:-1]))
-        low, high = beginnings[at_beginning < ends].min(initial=n), ends[most < ends].min(initial=n + 1)
+    low, high = stopping_range(ends, counts, power)
+    if high > _SINGLE_RANKS and not for_search:
+        ends = np.linspace(low, min(high, n), _STRETCHES).round()
+        low, high = stopping_range(ends, *chances(ends))
     if for_search:
         low, high = 1, _round_up(high)
     require_within_reach(high - low, min(_MOST_RANKS, most_work / _STEP_WORK))
@@ -100,4 +110,4 @@ def find_window(chances: Chances, n: float, steps_up: bool, log_odds: float, for
     enough = (special.pdtrc(bands, moved) < math.exp(-log_odds)) | (bands >= counts)
     sizes = Sizes.at_least(high - low + 1, widths.max(0), np.where(counts > 0, bands[enough.argmax(0), 0], 1))
     require_within_reach((high - low + 1) * sizes.step_work, most_work)
-    return Window(float(high if steps_up else low), sizes, min(n, _STRETCHES) * math.exp(-log_odds))
+    return Window(float(high if steps_up else low), sizes, 2 * min(n, _STRETCHES) * math.exp(-log_odds))

@@ -17,7 +17,7 @@ from scripts.benchmarks.timing import once, print_table, seconds
 
 
 def exact():
-    from scripts.benchmarks.cpu_baselines import published_bellman
+    from scripts.benchmarks.cpu_baselines import numba_battery, published_bellman
 
     published = seconds(lambda: published_bellman(1000, 0.5, 0.0, 1.0))
     rule, rival = jf.AlphaInvesting(omega=0.25), jf.AlphaInvesting(jf.Geometric(0.001), omega=0.25)
@@ -42,6 +42,17 @@ def exact():
         "Exact, to 0.1%",
         ["Case", "First call", "Seconds", f"Over the published method's direction ({published:.2f} s)"],
         rows(),
+    )
+
+    means = np.repeat([3.7, 0], [2000, 18_000])
+    simulated = seconds(partial(numba_battery, means, 0.1, 100_000), 1)
+    call = "jf.exact(jf.TwoPoint(20_000, 0.1, 3.7), jf.BH(0.1))"
+    code = f"import timeit, jaxfdr as jf; print(timeit.timeit(lambda: {call}, number=1))"
+    uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    cold = float(subprocess.check_output([sys.executable, "-c", code], env=uncached))
+    header = ["Case", "First call in a new process", "100,000 replicates in Numba", "Numba / exact"]
+    print_table(
+        "Exact beside simulation, in seconds", header, [(f"`{call}`", cold, simulated, simulated / cold)]
     )
 
 
