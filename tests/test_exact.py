@@ -138,7 +138,8 @@ def test_simulation_agrees_on_every_metric(model, procedure):
             lambda x: (jf.Spikes(20, 5, 10 * x, noise=jf.Equicorrelated(x)), jf.BH(x)), marks=pytest.mark.slow
         ),
         pytest.param(
-            lambda x: (jf.Groups([20, 3], [0, 3.0], [x, -2 * x]), jf.Bonferroni(x)), marks=pytest.mark.slow
+            lambda x: (jf.Groups([20, 3], [0, 3.0], x * np.array([1, -2])), jf.Bonferroni(x)),
+            marks=pytest.mark.slow,
         ),
         pytest.param(lambda x: (jf.TwoPoint(20_000, x / 3, 3.7), jf.BH(x)), marks=pytest.mark.slow),
         lambda x: (jf.Spikes(100, 0, 3.0), jf.SoftThreshold(10 * x)),
@@ -251,6 +252,7 @@ def test_what_a_narrow_window_skips_is_in_the_bracket():
     assert np.all(np.abs(rough - full) <= errors) and abs(rough[1] - full[1]) > 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("procedure", [jf.Bonferroni(0.5), jf.BH(0.5), jf.AlphaInvesting()], ids=repr)
 def test_groups_are_their_means_in_order(procedure):
     sizes, means = [2, 0, 3, 1, 2], [1.0, 9.0, -3.0, 1.0, -3.0]

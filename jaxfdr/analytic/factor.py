@@ -65,8 +65,8 @@ def integrated(
         laws = [groups._replace(factor=value) for value in values]
         try:
             own = [kind.for_law(law, procedure, log_odds=22 - np.log(tolerance)) for law in laws]
-            shared, more = kind.economical(own, list(recipes.values()))
-            work += more
+            shared = kind.alike([*recipes.values(), *own])[-len(own) :]
+            work += sum(each.work(like) for each, like in zip(own, shared, strict=True))
             require_within_reach(work, MOST_WORK if recipes else MOST_WORK / 2)  # half is kept for refining
         except InputError:
             if recipes:

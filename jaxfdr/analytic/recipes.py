@@ -25,7 +25,6 @@ from jaxfdr.procedures.base import Form
 
 # What a rejection can cost on average in an event of chance 1e-30 or more, among up to 1e15 tests.
 _MOST_SQUARED_ERROR = 500
-_LEAST_SAVING = 3e8  # the work of a chain, of which twenty cost as much as compiling one
 _MOST_NODE_STEPS = 512 * 100_000
 
 
@@ -75,10 +74,9 @@ class BatteryRecipe(Recipe):
         """The same recipes with one shape, so that they share compiled code."""
         return recipes
 
-    @classmethod
-    def economical(cls, recipes: list[Self], compiled: list[Self]) -> tuple[list[Self], float]:
-        """The same in a few shapes, where compiling another pays; and their work, where that can matter."""
-        return recipes, 0.0
+    def work(self, shaped_as: Self) -> float:
+        """Its multiplications, where they are enough to matter."""
+        return 0.0
 
     @abc.abstractmethod
     def bracketed(self, procedure: Any, groups: GroupLaw) -> tuple[Totals, Totals]:
@@ -151,20 +149,8 @@ class Chain(BatteryRecipe):
                 return cls.for_law(model, procedure, for_search=True)
         return None
 
-    @classmethod
-    def economical(cls, recipes: list[Self], compiled: list[Self]) -> tuple[list[Self], float]:
-        shapes = {each.sizes for each in compiled}
-        chosen, work = list(recipes), 0.0
-        for index in np.argsort([-each.sizes.step_work for each in recipes]):
-            own = recipes[index].sizes
-            fitting = [each for each in shapes if each.covers(own)]
-            shape = min(fitting, key=lambda each: each.step_work, default=None)
-            if shape is None or shape.step_work > max(3 * own.step_work, _LEAST_SAVING / own.ranks):
-                smaller = [each for each in recipes if each.sizes.step_work <= own.step_work]
-                shapes.add(shape := cls.alike(smaller)[0].sizes)
-            chosen[index] = cls(recipes[index].start, shape, recipes[index].outside)
-            work += own.ranks * shape.step_work
-        return chosen, work
+    def work(self, shaped_as: Self) -> float:
+        return self.sizes.ranks * shaped_as.sizes.step_work
 
     def bracketed(self, procedure: Any, groups: GroupLaw) -> tuple[Totals, Totals]:
         groups = groups.merged()

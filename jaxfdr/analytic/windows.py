@@ -36,9 +36,6 @@ class Sizes(NamedTuple):
         whole = tuple(int(band * math.ceil(_round_up(width) / band)) for width, band in pairs)
         return Sizes(_round_up(ranks), whole, tuple(map(int, bands)))
 
-    def covers(self, other: "Sizes") -> bool:
-        return self.ranks >= other.ranks and bool(np.greater_equal(self[1:], other[1:]).all())
-
     @property
     def step_work(self) -> float:
         """The multiplications at one rank. Those of a lone group are slower."""
