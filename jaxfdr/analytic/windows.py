@@ -13,7 +13,7 @@ from jaxfdr.core.errors import InputError
 LOG_ODDS = 46.0
 #: About a minute on two cores.
 MOST_WORK = 4e11
-_QUICK_WORK = 5e7
+_QUICK_WORK = 6.5e7
 _SINGLE_RANKS, _STRETCHES = 1024, 3072
 _MOST_RANKS = 1 << 18
 _STEP_WORK = 1e5  # what a step costs beside its products
@@ -89,8 +89,9 @@ def find_window(chances: Chances, n: float, steps_up: bool, log_odds: float, for
     if high > _SINGLE_RANKS and not for_search:
         ends = np.linspace(low, min(high, n), _STRETCHES).round()
         low, high = stopping_range(ends, *chances(ends))
+    is_coarse = for_search and len(counts) == 1  # compiling a shape costs far more than walking it
     if for_search:
-        low, high = 1, _round_up(high)
+        low, high = 1, max(64, 2 ** math.ceil(math.log2(high))) if is_coarse else _round_up(high)
     require_within_reach(high - low, min(_MOST_RANKS, most_work / _STEP_WORK))
 
     if high <= _SINGLE_RANKS:
@@ -102,9 +103,10 @@ def find_window(chances: Chances, n: float, steps_up: bool, log_odds: float, for
     means = counts * power
     spreads = margin(means * (1 - power))
     widths = np.minimum(spreads + np.minimum(spreads, np.minimum(means, counts - means)) + 2, counts + 1)
+    widths = widths.max(0).clip(min=high * is_coarse)
     # A binomial's upper tail is lighter than the Poisson's.
     bands, moved = 2 ** np.arange(5, 51)[:, None], np.diff(means, axis=0).max(0, initial=0)
     enough = (special.pdtrc(bands, moved) < math.exp(-log_odds)) | (bands >= counts)
-    sizes = Sizes.at_least(high - low + 1, widths.max(0), np.where(counts > 0, bands[enough.argmax(0), 0], 1))
+    sizes = Sizes.at_least(high - low + 1, widths, np.where(counts > 0, bands[enough.argmax(0), 0], 1))
     require_within_reach((high - low + 1) * sizes.step_work, most_work)
     return Window(float(high if steps_up else low), sizes, 2 * min(n, _STRETCHES) * math.exp(-log_odds))
