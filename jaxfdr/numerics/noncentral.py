@@ -18,12 +18,29 @@ def probit_table(df: float, noncentrality: float) -> np.ndarray:
     from scipy.stats import nct
 
     z = np.arange(-_REACH * _PER_UNIT, _REACH * _PER_UNIT + 1) / _PER_UNIT
-    values = z
-    if noncentrality:
-        t = np.copysign(special.stdtrit(df, special.ndtr(-np.abs(z))), z)
-        upper, lower = nct.sf(t, df, noncentrality), nct.sf(-t, df, -noncentrality)
-        values = np.where(upper < lower, -special.ndtri(upper), special.ndtri(lower)).clip(-_REACH, _REACH)
-    return CubicSpline(z, values).c
+    if not noncentrality:
+        return CubicSpline(z, z).c
+    shift, t = abs(noncentrality), -special.stdtrit(df, special.ndtr(-z[z > 0]))
+    upper, lower = nct.sf(t, df, shift), nct.cdf(t, df, shift)
+    toward = np.where(upper < lower, -special.ndtri(upper), special.ndtri(lower))
+    away = special.ndtri_exp(_log_far_tail(df, shift, t))
+    values = np.concatenate([away[::-1], [-shift], toward]).clip(-_REACH, _REACH)
+    return CubicSpline(z, values if noncentrality > 0 else -values[::-1]).c
+
+
+def _log_far_tail(df: float, shift: float, t: np.ndarray) -> np.ndarray:
+    """log P(T < -t), which SciPy's series loses, as an integral over the log of the estimated sigma."""
+    nodes = np.linspace(-4.6, 3.2, 300)
+    offsets, log_widths = np.sinh(nodes) / df**0.5, np.log(np.cosh(nodes))
+    pull = t * (shift + 0.5)
+    peak = 2 * df / (pull + np.hypot(pull, 2 * df**0.5 * np.hypot(df**0.5, t)))
+    logs = np.log(peak)[:, None] + offsets
+
+    def log_mass(x: np.ndarray) -> np.ndarray:
+        return df * (x - np.expm1(2 * x) / 2) + log_widths
+
+    inside = log_mass(logs) + special.log_ndtr(-shift - t[:, None] * np.exp(logs))
+    return special.logsumexp(inside, 1) - special.logsumexp(log_mass(offsets))
 
 
 def probit(tables: Array, z: Array) -> Array:
