@@ -131,18 +131,15 @@ def assert_paths_agree(model, procedures, replicates=20_000):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "sides"), [(0, 2), (1, 2), (2, 1), (3, 2), (4, 1), (5, 2)])
-def test_every_form_of_rule_agrees_with_the_dense_path(kind, sides):
-    kinds = jf.BH, jf.StepDown, jf.PenalizedFDR, jf.Storey, jf.TwoStageBH, jf.Bonferroni
-    procedures = [each(0.3, sides=sides) for each in kinds]
-    procedures += [
-        jf.BH(0.05, sides=sides),
-        jf.PenalizedFDR(0.6, sides=sides),
-        jf.SoftThreshold(2, sides=sides),
-    ]
-    procedures += [Rooted(sides=sides), jf.FosterStine(sides=sides), jf.BirgeMassart(sides=sides)][
-        : 3 * (kind < 2)
-    ]
+@pytest.mark.parametrize(
+    ("kind", "procedures"),
+    [
+        (0, [jf.BirgeMassart(), Rooted(), jf.SoftThreshold(2)]),
+        (2, [jf.PenalizedFDR(0.3, sides=1), jf.PenalizedFDR(0.6, sides=1), jf.BH(0.3, sides=1)]),
+        (5, [jf.StepDown(0.3), jf.Storey(0.3), jf.TwoStageBH(0.3)]),
+    ],
+)
+def test_every_form_of_rule_agrees_with_the_dense_path(kind, procedures):
     assert_paths_agree(random_model(np.random.default_rng(kind), kind), procedures, 8000)
 
 

@@ -20,7 +20,7 @@ def probit_table(df: float, noncentrality: float) -> np.ndarray:
     z = np.arange(-_REACH * _PER_UNIT, _REACH * _PER_UNIT + 1) / _PER_UNIT
     if not noncentrality:
         return CubicSpline(z, z).c
-    shift, t = abs(noncentrality), -special.stdtrit(df, special.ndtr(-z[z > 0]))
+    shift, t = abs(noncentrality), np.abs(special.stdtrit(df, special.ndtr(-z[z > 0]))).clip(max=1e150)
     upper, lower = nct.sf(t, df, shift), nct.cdf(t, df, shift)
     toward = np.where(upper < lower, -special.ndtri(upper), special.ndtri(lower))
     away = special.ndtri_exp(_log_far_tail(df, shift, t))

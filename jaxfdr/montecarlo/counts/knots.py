@@ -5,13 +5,16 @@ Between two such knots the tests of a group are iid, so the count at a new cutof
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.montecarlo.counts.law import Conditional, chance_between
 from jaxfdr.numerics.draws import tile_count
+from jaxfdr.numerics.runtime import computed_once
 
+_HEADER = 4
 _SEARCHED_ROWS = 16
 _THIN = 1e-6  # in spreads: between closer knots, a difference of losses is mostly rounding
 
@@ -30,47 +33,44 @@ class Knot(NamedTuple):
         )
 
 
-class Table(NamedTuple):
+class Table(eqx.Module):
     """Knots in the order of their drawing, with a NaN cutoff where a lane had no new one.
 
-    A new knot changes the expected loss of the tests just above it and just below it. `changes` holds both
-    amounts, and the cutoff of the knot below.
+    A new knot changes the expected loss of the tests just above it and just below it. So its row holds its
+    cutoff, the change above, the cutoff below and the change there, and then its fields for each group.
+    All is in one array, which the compiler then updates in place.
     """
 
-    rows: Knot
-    changes: Array
+    rows: Array
     used: Array
+    groups: int = eqx.field(static=True)
 
     @staticmethod
     def blank(capacity: int, groups: int, lanes: int, has_loss: bool) -> "Table":
-        each = jnp.zeros((capacity, groups, lanes))
-        rows = Knot(jnp.zeros((capacity, lanes)), each, each, each if has_loss else None)
-        return Table(rows, jnp.zeros((capacity, 3, lanes)), jnp.int32(0))
+        return Table(jnp.zeros((capacity, _HEADER + (2 + has_loss) * groups, lanes)), jnp.int32(0), groups)
 
     @property
     def overflowed(self) -> Array:
-        return self.used > len(self.changes)
+        return self.used > len(self.rows)
 
     def restarted(self, bottom: Knot, top: Knot) -> "Table":
-        nothing = jnp.zeros(self.changes.shape[1:])
-        whole = (
-            nothing
-            if top.kept_losses is None
-            else nothing.at[0].set((bottom.counts * bottom.kept_losses).sum(0))
+        none = jnp.zeros_like(top.cutoff)
+        whole = none if top.kept_losses is None else (bottom.counts * bottom.kept_losses).sum(0)
+        emptied = Table(self.rows, jnp.int32(0), self.groups)
+        return emptied._appended(bottom, whole, none, none)._appended(top, none, none, none)
+
+    def _appended(self, knot: Knot, *changes: Array) -> "Table":
+        cutoff, *by_group = jax.tree.leaves(knot)
+        row = computed_once(jnp.vstack([cutoff, *changes, *by_group]))
+        return Table(
+            lax.dynamic_update_index_in_dim(self.rows, row, self.used, 0), self.used + 1, self.groups
         )
-        return self._replace(used=jnp.int32(0))._appended(bottom, whole)._appended(top, nothing)
-
-    def _appended(self, knot: Knot, changes: Array) -> "Table":
-        def store(stack: Array, row: Array) -> Array:
-            return lax.dynamic_update_index_in_dim(stack, row, self.used, 0)
-
-        return Table(jax.tree.map(store, self.rows, knot), store(self.changes, changes), self.used + 1)
 
     def inserted(
         self, knot: Knot, around: tuple[Knot, Knot], is_new: Array, law: Conditional, sides: int
     ) -> "Table":
         lower, upper = around
-        changes = jnp.zeros(self.changes.shape[1:])
+        above = below = jnp.zeros_like(knot.cutoff)
         if knot.kept_losses is not None:
             at_knot = law.loss_at(knot.cutoff, sides)
 
@@ -80,59 +80,62 @@ class Table(NamedTuple):
                 mean = jnp.where(is_thin, at_knot, (lower.kept_losses - upper.kept_losses) / chances)
                 return jnp.where(counts > 0, counts * mean, 0).sum(0)
 
-            changes = jnp.stack([loss(knot, upper), loss(lower, knot) - loss(lower, upper), lower.cutoff])
-        knot = knot._replace(cutoff=jnp.where(is_new, knot.cutoff, jnp.nan))
-        return self._appended(knot, jnp.where(is_new[None], changes, 0))
+            above, below = loss(knot, upper), loss(lower, knot) - loss(lower, upper)
+        above, below = (computed_once(jnp.where(is_new, each, 0)) for each in (above, below))
+        return self._appended(
+            knot._replace(cutoff=jnp.where(is_new, knot.cutoff, jnp.nan)), above, lower.cutoff, below
+        )
 
-    def _fold(self, step: Any, state: Any, *stacks: Array) -> Any:
-        """Runs `step(state, row numbers, *tiles)` over the rows in use. The others' numbers are negative."""
+    def _fold(self, step: Any, state: Any, columns: int) -> Any:
+        """Runs `step(state, row numbers, leading columns)` over the rows. Unused ones have the number -1."""
 
         def visit(tile: Array, state: Any) -> Any:
-            numbers = tile * _SEARCHED_ROWS + jnp.arange(_SEARCHED_ROWS, dtype=jnp.int32)[:, None]
-            tiles = (lax.dynamic_slice_in_dim(each, numbers[0, 0], _SEARCHED_ROWS) for each in stacks)
-            return step(state, jnp.where(numbers < self.used, numbers, -1), *tiles)
+            first, zero = tile * _SEARCHED_ROWS, jnp.int32(0)
+            numbers = first + jnp.arange(_SEARCHED_ROWS, dtype=jnp.int32)[:, None]
+            rows = lax.dynamic_slice(
+                self.rows, (first, zero, zero), (_SEARCHED_ROWS, columns, self.rows.shape[2])
+            )
+            return step(state, jnp.where(numbers < self.used, numbers, -1), rows)
 
-        used = jnp.minimum(self.used, len(self.changes))
+        used = jnp.minimum(self.used, len(self.rows))
         return lax.fori_loop(jnp.int32(0), tile_count(used, _SEARCHED_ROWS), visit, state)
 
     def around(self, cutoff: Array) -> tuple[Knot, Knot]:
         """The nearest knot at or below the cutoff, and the nearest above it."""
 
-        def nearer(best: Any, numbers: Array, cutoffs: Array) -> Any:
-            below, above = (
-                (numbers >= 0) & each for each in (cutoffs <= cutoff[None], cutoffs > cutoff[None])
-            )
-            return _highest(best[0], numbers, cutoffs, below), _highest(best[1], numbers, -cutoffs, above)
+        def nearer(best: Any, numbers: Array, rows: Array) -> Any:
+            cutoffs = computed_once(jnp.where(numbers >= 0, rows[:, 0], jnp.nan))
+            below = _highest(best[0], numbers, cutoffs, cutoffs <= cutoff[None])
+            return below, _highest(best[1], numbers, -cutoffs, cutoffs > cutoff[None])
 
         ends = [(jnp.full_like(cutoff, -jnp.inf), jnp.full_like(cutoff, row, jnp.int32)) for row in (0, 1)]
-        (_, lower), (_, upper) = self._fold(nearer, tuple(ends), self.rows.cutoff)
-        return self._row(lower), self._row(upper)
+        (_, lower), (_, upper) = self._fold(nearer, tuple(ends), 1)
+        index = jnp.broadcast_to(
+            jnp.stack([lower, upper])[:, None].astype(jnp.uint32), (2, *self.rows.shape[1:])
+        )
+        first, second = computed_once(jnp.take_along_axis(self.rows, index, 0, mode="promise_in_bounds"))
+        return self._knot(first), self._knot(second)
+
+    def _knot(self, row: Array) -> Knot:
+        return Knot(row[0], *row[_HEADER:].reshape(-1, self.groups, row.shape[1]))
 
     def highest_with_more(self, count: Array) -> Array:
         """The highest cutoff that more than `count` tests are known to reach."""
 
-        def higher(best: Array, numbers: Array, cutoffs: Array, counts: Array) -> Array:
-            has_more = (numbers >= 0) & (counts.sum(1) > count[None]) & (cutoffs > best[None])
-            return jnp.where(has_more, cutoffs, best[None]).max(0)
+        def higher(best: Array, numbers: Array, rows: Array) -> Array:
+            has_more = (numbers >= 0) & (rows[:, _HEADER:].sum(1) > count[None]) & (rows[:, 0] > best[None])
+            return jnp.where(has_more, rows[:, 0], best[None]).max(0)
 
-        return self._fold(higher, jnp.full_like(count, -jnp.inf), self.rows.cutoff, self.rows.counts)
+        return self._fold(higher, jnp.full_like(count, -jnp.inf), _HEADER + self.groups)
 
     def kept_loss(self, threshold: Array) -> Array:
         """The expected loss of the tests that reach a knot, given all the knots."""
 
-        def add(total: Array, numbers: Array, cutoffs: Array, changes: Array) -> Array:
-            above = jnp.where(cutoffs >= threshold[None], changes[:, 0], 0)
-            below = jnp.where(changes[:, 2] >= threshold[None], changes[:, 1], 0)
-            return total + jnp.where(numbers >= 0, above + below, 0).sum(0)
+        def add(total: Array, numbers: Array, rows: Array) -> Array:
+            counts = (numbers[:, None] >= 0) & (rows[:, ::2] >= threshold[None, None])
+            return total + jnp.where(counts, rows[:, 1::2], 0).sum(0).sum(0)
 
-        return self._fold(add, jnp.zeros_like(threshold), self.rows.cutoff, self.changes)
-
-    def _row(self, numbers: Array) -> Knot:
-        def take(stack: Array) -> Array:
-            index = jnp.broadcast_to(numbers.astype(jnp.uint32), (1, *stack.shape[1:]))
-            return jnp.take_along_axis(stack, index, 0, mode="promise_in_bounds")[0]
-
-        return jax.tree.map(take, self.rows)
+        return self._fold(add, jnp.zeros_like(threshold), _HEADER)
 
 
 def _highest(best: tuple[Array, Array], numbers: Array, values: Array, allowed: Array) -> tuple[Array, Array]:
