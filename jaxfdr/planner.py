@@ -32,6 +32,7 @@ from jaxfdr.procedures.sorting import sorts
 METHODS = ("auto", "dense", "tail", "counts")
 LONGEST_EXACT_STREAM = 100_000
 _MOST_TESTS_ALWAYS_DRAWN = 64  # one tile of tail nulls costs about as much as these
+_LEAST_STRATIFIED_WEIGHT = 20  # the sum of the squared loadings
 _MOST_CONTROLLED_ATOMS = 16
 
 #: The exact method for each form that has one.
@@ -61,6 +62,8 @@ def plan_simulation(
     path = _choose_path(model, procedures, scoring, checks.choice("method", method, METHODS), controls)
     takes_controls = controls and not (path.on_arrays or path.counting_cost)
     chosen = _choose_controls(model, procedures, scoring) if takes_controls else NoControls()
+    if controls:
+        path = path._replace(stratified_factors=_factors_to_stratify(model, procedures, path))
     return make_plan(model, procedures, scoring, path, chosen, replicates, current_device())
 
 
@@ -187,6 +190,17 @@ def _tail_obstacle(model: BaseModel, procedures: Sequence[Any], signals: Any) ->
     if len(counts) > 1 or any(lam is None or sides == 1 or signals.prob is not None for lam, sides in counts):
         return "fixed means, two sides and one numeric lam for a rule that estimates the share of nulls"
     return None
+
+
+def _factors_to_stratify(model: Any, procedures: Sequence[Procedure], path: Path) -> int:
+    """All the common factors, or none. Their weights add a fifth to the variance that they do not cause."""
+    if path.counting_cost:
+        return path.source.loadings.shape[1]
+    # `replicate` must be able to replay whatever a user's battery saw.
+    if path.on_arrays or not model.is_additive or any(each.form is Form.WHOLE for each in procedures):
+        return 0
+    weights = model.noise.factor_weights(model.n)
+    return len(weights) if len(weights) <= 2 and weights.sum() >= _LEAST_STRATIFIED_WEIGHT else 0
 
 
 def _choose_controls(model: Any, procedures: Sequence[Any], scoring: Scoring) -> Controls:

@@ -211,3 +211,14 @@ def test_groups_are_their_means_and_factor_written_out():
     for procedure in (jf.LOND(), jf.BH()):
         ours, theirs = (jf.simulate(each, procedure, 500).rows for each in (THREE, written))
         np.testing.assert_allclose([row.estimate for row in ours], [row.estimate for row in theirs], 1e-5)
+
+
+def test_strata_sharpen_the_dense_path_too():
+    model = jf.Spikes(200, 40, 2.5, noise=jf.Equicorrelated(0.5))
+    sharp, plain = (
+        jf.simulate(model, jf.Uncorrected(0.05), 20_000, method="dense", controls=each)
+        for each in (True, False)
+    )
+    assert_near(sharp.get("false_rejections"), 160 * 0.05)
+    assert_near(sharp.get("power"), stats.norm.sf(stats.norm.isf(0.025) + np.array([-2.5, 2.5])).sum())
+    assert sharp.get("power").stderr < plain.get("power").stderr / 2

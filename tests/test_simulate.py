@@ -224,15 +224,17 @@ def loops_of_unknown_length(jaxpr):
     [
         (jf.TwoPoint(10**9, 1e-8, 6), [jf.Bonferroni()], 0),
         (jf.Spikes(1000, 50, 3, noise=jf.AR1(0.5)), [UNIVERSAL, jf.LORD()], 0),
-        (jf.Means(np.ones(10**5)), [jf.BH()], 1),
+        (jf.Means(np.linspace(1, 2, 10**5)), [jf.BH()], 1),
+        (jf.Groups([9e11, 1e11], [0, 3], [0.5, 0.5]), [jf.BH()], 2),
+        (jf.Spikes(1e9, 1e8, 3), [jf.StepDown()], 4),
         (jf.TwoSample(jf.Spikes(1000, 50, 3, noise=jf.Blocks(50, 0.5)), 5), [jf.TwoStageBH()], 2),
     ],
 )
 def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, monkeypatch, model, procedures, selections):
     monkeypatch.setattr(planner, "current_device", Card)
-    job = planner.plan_simulation(model, procedures, Scoring(), 10**7).job
-    assert job.layout.on_accelerator
-    traced = jax.jit(summarise_chunk).trace(job, key_for(0, 0), np.int64(0), np.int64(1))
+    plan = planner.plan_simulation(model, procedures, Scoring(), 10**7, controls=model.n == 1e12)
+    assert plan.job.layout.on_accelerator
+    traced = jax.jit(plan.kernel).trace(plan.job, key_for(0, 0), np.int64(0), np.int64(1))
     assert loops_of_unknown_length(traced.jaxpr.jaxpr) == selections
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert not any(word in text for word in ("stablehlo.sort", "callback", "complex"))
@@ -242,6 +244,7 @@ def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, monkeypatch, mode
     ("model", "procedures"),
     [
         (SPIKES, [jf.Storey(0.1), jf.FosterStine()]),
+        (jf.Groups([9e5, 1e5], [0, 3], [0.5, 0.5]), [jf.StepDown(0.1)]),
         (jf.TwoPoint(300, 0.1, 3), [jf.BH(0.1), jf.AlphaInvesting(jf.Geometric(0.1))]),
     ],
 )

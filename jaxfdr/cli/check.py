@@ -46,7 +46,7 @@ def _threshold_forms(n: int, count: int, height: float, alpha: float) -> dict[st
 def _cases() -> Iterator[_Case]:
     n, count, height, level = 1000, 50, 3.0, 0.1
     spikes = jf.Spikes(n, count, height)
-    for method in ("tail", "dense"):
+    for method in ("tail", "dense", "counts"):
         forms = _threshold_forms(n, count, height, level)
         yield _Case(f"Bonferroni, {method} path", spikes, jf.Bonferroni(level), method, forms)
         yield _Case(f"BH, {method} path", spikes, jf.BH(level), method, {"fdr": level * (n - count) / n})

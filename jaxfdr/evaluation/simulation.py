@@ -147,7 +147,10 @@ class Setup:
         plan = plan_simulation(
             model, procedures, scoring, replicates, method, checks.flag("controls", controls)
         )
-        plan = plan._replace(job=dataclasses.replace(plan.job, keeps_histogram=len(quantiles) > 0))
+        if len(quantiles):  # they need replicates of equal weight
+            plan = plan._replace(
+                job=dataclasses.replace(plan.job, keeps_histogram=True, stratified_factors=0)
+            )
         known = known_means(model, procedures, scoring, controlled=False)
         return Setup(model, labels, procedures, scoring, quantiles, plan, known)
 

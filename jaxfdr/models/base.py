@@ -65,6 +65,10 @@ class Model(EvidenceModel):
     def first_state(self, draws: Draws) -> tuple[Any, Any]:
         return self.init(draws.part(MEAN_PART)), self.noise.init(draws.part(NOISE_PART))
 
+    def first_state_given(self, factors: Array, draws: Draws) -> tuple[Any, Any]:
+        """The same for noise whose whole state is its common factors."""
+        return self.init(draws.part(MEAN_PART)), factors.astype(jnp.float32)
+
     def observe(self, draws: Draws, state: tuple[Any, Any]) -> tuple[Evidence, tuple[Any, Any]]:
         means, mean_state = self.draw(draws.part(MEAN_PART), state[0])
         noise, noise_state = self.noise.draw(draws.part(NOISE_PART), state[1])

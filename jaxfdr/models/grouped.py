@@ -54,7 +54,7 @@ class Groups(Model):
             raise InputError(f"Groups needs as many sizes, means and loadings, not {lengths}.")
         if isinstance(self.noise, GroupFactors):  # from a model of which this is an altered copy
             self.noise = Independent()
-        table = jnp.asarray(self.loadings) if checks.is_traced(self.loadings) else self.loadings
+        table: Any = jnp.asarray(self.loadings) if checks.is_traced(self.loadings) else self.loadings
         if checks.is_traced(table) or table.any():
             if not isinstance(self.noise, Independent):
                 raise InputError("Groups takes its dependence from loadings or from noise, not from both.")

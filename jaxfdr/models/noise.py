@@ -22,7 +22,8 @@ class Noise(Spec):
     """Draws the noise of each tile in turn, in units of sigma."""
 
     sealed: ClassVar = dict.fromkeys(
-        ("law", "has_one_factor", "one_factor", "common_loadings"), "define init and draw alone"
+        ("law", "has_one_factor", "one_factor", "common_loadings", "factor_weights"),
+        "define init and draw alone",
     )
 
     @property
@@ -48,6 +49,11 @@ class Noise(Spec):
     def common_loadings(self) -> np.ndarray | None:
         """If tests are normal and independent given some factors: loadings for all, or for each test."""
         return np.zeros((1, 0)) if self.law.is_standard else None
+
+    def factor_weights(self, n: int) -> np.ndarray:
+        """For each common factor, the sum of its squared loadings over n tests."""
+        loadings = self.common_loadings
+        return np.zeros(0) if loadings is None else n * (loadings**2).mean(0)
 
     def require_size(self, size: int) -> None:
         if self.described_tests not in (None, size):
@@ -233,6 +239,9 @@ class GroupFactors(_Factors):
     """The noise of `Groups`: `sizes[g]` consecutive tests have `loadings[g]`."""
 
     sizes: Any
+
+    def factor_weights(self, n: int) -> np.ndarray:
+        return self.sizes @ self.loadings**2
 
     def loadings_at(self, tests: Array) -> Array:
         return _rows_of(self.loadings, group_of(self.sizes, tests))

@@ -25,8 +25,9 @@ class ModelRun(NamedTuple):
     spoiled: Array
 
     @staticmethod
-    def start(model: EvidenceModel, draws: Draws) -> "ModelRun":
-        return ModelRun(model.first_state(draws), jnp.zeros(draws.lanes, bool))
+    def start(model: Any, draws: Draws, factors: Array | None = None) -> "ModelRun":
+        state = model.first_state(draws) if factors is None else model.first_state_given(factors, draws)
+        return ModelRun(state, jnp.zeros(draws.lanes, bool))
 
     def next_tile(self, model: EvidenceModel, draws: Draws, length: Any) -> tuple[Tile, "ModelRun"]:
         """The tests of `draws`, in replicates that end after `length` tests."""
@@ -119,9 +120,17 @@ def map_family(function: Callable[[Any], Any], family: Any) -> Any:
 
 
 def run_dense(
-    model: EvidenceModel, families: Sequence[Stream], draws: Draws, stored: StoredTests, scorer: Scorer
+    model: EvidenceModel,
+    families: Sequence[Stream],
+    draws: Draws,
+    stored: StoredTests,
+    scorer: Scorer,
+    factors: Array | None = None,
 ) -> tuple[StoredTests, list[dict[str, Array]], Array]:
-    """Returns the stored tests, the totals of each family of streams, and any faults."""
+    """Returns the stored tests, the totals of each family of streams, and any faults.
+
+    `factors` take the place of the common factors that the model would draw.
+    """
     rows = scorer.layout.rows
     n = jnp.asarray(model.n, jnp.int64)
 
@@ -140,7 +149,7 @@ def run_dense(
         return source, runs, stored.appended(tile) if scorer.layout.capacity else stored
 
     runs = [jax.vmap(lambda s: StreamRun.start(s, scorer), axis_size=family_size(f))(f) for f in families]
-    start = (ModelRun.start(model, draws), runs, stored)
+    start = (ModelRun.start(model, draws, factors), runs, stored)
     source, runs, stored = lax.fori_loop(0, scorer.layout.test_tiles(n), visit, start)
     faults, totals = source.fault(model), []
     for run, family in zip(runs, families, strict=True):

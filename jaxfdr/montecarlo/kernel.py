@@ -16,10 +16,11 @@ from jaxfdr.montecarlo.interactive import run_interactive
 from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.moments import Histogram, Moments, Summary
 from jaxfdr.montecarlo.stored import StoredTests, threshold_totals
+from jaxfdr.montecarlo.strata import SERIES, series_sums, stratified_normals
 from jaxfdr.montecarlo.tail import Tail, fill_tail
 from jaxfdr.montecarlo.tally import Scorer, outcome_of
 from jaxfdr.montecarlo.whole import Batteries, decide, tallied
-from jaxfdr.numerics.draws import Draws, tile_count
+from jaxfdr.numerics.draws import NOISE_PART, Draws, tile_count
 from jaxfdr.procedures.base import Stream
 
 #: Sums over the tests by name, each shaped (procedures, lanes).
@@ -48,7 +49,14 @@ class Job(eqx.Module):
     columns: tuple[Term, ...] = eqx.field(static=True)
     array_size: int = eqx.field(static=True)
     sorted_sides: tuple[int, ...] = eqx.field(static=True)
+    stratified_factors: int = eqx.field(static=True)
     keeps_histogram: bool = eqx.field(static=True, default=False)
+
+    def strata(self, draws: Draws) -> tuple[Array | None, Array | None]:
+        """The block's common factors and each replicate's weight, if they are stratified."""
+        if not self.stratified_factors:
+            return None, None
+        return stratified_normals(draws.part(NOISE_PART), self.stratified_factors)
 
     def tables(self) -> list[Any]:
         """What each family of batteries works out once for the whole chunk."""
@@ -83,7 +91,9 @@ class Job(eqx.Module):
         if self.model.is_interactive:
             totals = run_interactive(self.model, self.array_size, self.streams, draws, self.scorer)
         elif self.tail is None:
-            stored, totals, faults = run_dense(self.model, self.streams, draws, stored, self.scorer)
+            stored, totals, faults = run_dense(
+                self.model, self.streams, draws, stored, self.scorer, self.strata(draws)[0]
+            )
         else:
             stored = fill_tail(self.model, self.tail, draws, stored, self.layout)
         for family in zip(self.batteries, tables, strict=True):
@@ -127,7 +137,9 @@ class Job(eqx.Module):
 
     def empty_summary(self) -> Summary:
         histogram = Histogram.empty(self.procedure_count) if self.keeps_histogram else None
-        return Summary(Moments.empty(self.procedure_count * len(self.columns)), histogram, jnp.int32(0))
+        size = self.procedure_count * len(self.columns)
+        series = jnp.zeros((SERIES, size + 1)) if self.stratified_factors else None
+        return Summary(Moments.empty(size), histogram, jnp.int32(0), series)
 
     def values(self, totals: Totals) -> Array:
         """Every column of every procedure, with a value for each lane."""
@@ -136,14 +148,17 @@ class Job(eqx.Module):
         columns = [totals[name] if name in totals else outcome.value_of(name) for name in names]
         return jnp.stack(columns, 1, dtype=float).reshape(-1, self.layout.lanes)
 
-    def summary_with(self, summary: Summary, totals: Totals, faults: Array, counted: Array) -> Summary:
-        """Adds the replicates of a block that are `counted`."""
-        moments = summary.moments.merged(Moments.of(self.values(totals), counted))
+    def summary_with(
+        self, summary: Summary, totals: Totals, faults: Array, counted: Array, draws: Any = None
+    ) -> Summary:
+        """Adds the replicates of a block that are `counted`. Only a stratified job needs their `draws`."""
+        values, series = self.values(totals), summary.series
+        moments = summary.moments.merged(Moments.of(values, counted))
         shares = outcome_of(totals, self.model.n).false_share
         histogram = summary.histogram and summary.histogram.including(shares, counted)
-        return Summary(
-            moments, histogram, jnp.maximum(summary.fault, (faults * counted).max()), summary.series
-        )
+        if (weights := self.strata(draws)[1]) is not None:
+            series += series_sums(values, weights * counted, draws.replicates)
+        return Summary(moments, histogram, jnp.maximum(summary.fault, (faults * counted).max()), series)
 
 
 def joined(families: list[Any]) -> Any:
@@ -187,6 +202,6 @@ def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
         if job.whole:
             more, _, refusals = job.run_arrays(job.batteries_of(stored, draws))
             totals, faults = [*totals, more], jnp.maximum(faults, refusals)
-        return job.summary_with(carry[0], joined(totals), faults, counted), stored
+        return job.summary_with(carry[0], joined(totals), faults, counted, draws), stored
 
     return fold_blocks(add_block, (job.empty_summary(), job.storage()), job.layout, key, first, size)[0]

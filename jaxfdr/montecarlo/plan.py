@@ -45,6 +45,7 @@ class Path(NamedTuple):
     sorted_sides: tuple[int, ...] = ()
     #: On the counts path, whose source is a `CountedGroups`: a replicate's cost in tests.
     counting_cost: int = 0
+    stratified_factors: int = 0
 
 
 class Plan(NamedTuple):
@@ -138,7 +139,15 @@ def make_plan(
     source = dataclasses.replace(model, function=np.isnan) if model.is_hosted else path.source
     blanks = tuple(dataclasses.replace(each, function=np.isnan) for each in hosted.values())
     traced = with_array_leaves((source, streams, batteries, whole, blanks, tail, scoring))
-    statics = layout, len(procedures), counted, columns, array_size, path.sorted_sides
+    statics = (
+        layout,
+        len(procedures),
+        counted,
+        columns,
+        array_size,
+        path.sorted_sides,
+        path.stratified_factors,
+    )
     job = Job(*traced, controls, *statics)  # type: ignore[call-arg]
     method = "counts" if path.counting_cost else "tail" if tail else "dense"
     order = [index for indices in (*orders, hosted) for index in indices]

@@ -3,12 +3,21 @@
 import sys
 
 from jaxfdr.numerics.runtime import describe_device
-from scripts.benchmarks import own, simulation, tools, untuned
+from scripts.benchmarks import counts, own, simulation, tools, untuned
 
 _ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned
 SECTIONS = {
     each.__name__: each
-    for each in (*_ALL, own.own, tools.exact, tools.search, tools.data, tools.study, tools.commands)
+    for each in (
+        *_ALL,
+        own.own,
+        counts.counts,
+        tools.exact,
+        tools.search,
+        tools.data,
+        tools.study,
+        tools.commands,
+    )
 }
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):

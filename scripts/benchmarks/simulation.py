@@ -124,9 +124,16 @@ def procedures():
         jf.BirgeMassart(),
         jf.Storey(0.1),
     ]
-    base = [ours(model, listed[0]) for model in models]
+    paths = list(zip(models, ("auto", "dense"), strict=True))
+    base = [ours(model, listed[0], method=method) for model, method in paths]
     rows = (
-        [repr(each), *(ours(model, each) / time for model, time in zip(models, base, strict=True))]
+        [
+            repr(each),
+            *(
+                ours(model, each, method=method) / time
+                for (model, method), time in zip(paths, base, strict=True)
+            ),
+        ]
         for each in listed[1:]
     )
     print_table(

@@ -92,10 +92,10 @@ def _streams(cpu):
 def _noises():
     # Where order matters, placing the spikes takes a uniform for each test.
     for noise, normals, uniforms in (
-        (jf.Equicorrelated(0.3), 1, 0),
+        (jf.Blocks(50, 0.3), 1, 1),
         (jf.StudentT(5), 2, 0),
         (jf.AR1(0.7), 1, 1),
-        (jf.Factor(np.full(1009, 0.5)), 1, 1),
+        (jf.Factor(np.linspace(0.3, 0.7, 1009)), 1, 1),
         (jf.Covariance(np.eye(1009)), 1, 1),
     ):
         model = jf.Spikes(1009, 101, 3, noise=noise)

@@ -16,7 +16,6 @@ from jaxfdr.montecarlo.counts.law import Conditional, chance_between
 from jaxfdr.montecarlo.counts.penalized import penalized_threshold
 from jaxfdr.montecarlo.counts.scores import Cell, CountedScores, Drawn
 from jaxfdr.montecarlo.dense import family_size, map_family
-from jaxfdr.montecarlo.strata import stratified_normals
 from jaxfdr.numerics import gaussian, noncentral
 from jaxfdr.numerics.binomial import binomial
 from jaxfdr.numerics.draws import COUNT_PART, MEAN_PART, NOISE_PART, NULL_PART, Draws
@@ -40,7 +39,6 @@ class CountedGroups(eqx.Module):
     sides: int = eqx.field(static=True)
     has_loss: bool = eqx.field(static=True)
     leaves_one_out: bool = eqx.field(static=True)
-    is_stratified: bool = eqx.field(static=True)
 
     @staticmethod
     def of(law: CountLaw, model: Any, procedures: Sequence[Any], controls: bool) -> "CountedGroups":
@@ -51,17 +49,13 @@ class CountedGroups(eqx.Module):
         )
         arrays = float(model.n), law.sizes[:, None], law.means[:, None], law.loadings, tables
         leaves_one_out = controls and all(each.form in Form.STEP_UP | Form.SINGLE_STEP for each in procedures)
-        is_stratified = controls and law.loadings.size > 0
-        return CountedGroups(
-            *arrays, law.iid, procedures[0].sides, model.has_loss, leaves_one_out, is_stratified
-        )
+        return CountedGroups(*arrays, law.iid, procedures[0].sides, model.has_loss, leaves_one_out)
 
-    def factors(self, draws: Draws, stratified: bool) -> tuple[Array, Array]:
-        """The common factors, shaped (factors, lanes), and each replicate's weight."""
-        count, here = self.loadings.shape[1], draws.part(NOISE_PART)
-        if stratified:
-            return stratified_normals(here, count)
-        return gaussian.precise_cutoff(here.at(0, count).uniform(), sides=1), jnp.ones(draws.lanes)
+    def factors(self, draws: Draws) -> Array:
+        """Plain draws of the common factors, shaped (factors, lanes)."""
+        return gaussian.precise_cutoff(
+            draws.part(NOISE_PART).at(0, self.loadings.shape[1]).uniform(), sides=1
+        )
 
     def given(self, factors: Array) -> Conditional:
         spreads = jnp.sqrt(jnp.maximum(1 - (self.loadings**2).sum(1, keepdims=True), _LEAST_SPREAD**2))

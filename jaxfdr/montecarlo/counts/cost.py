@@ -12,6 +12,7 @@ from jaxfdr.procedures.penalized import signed_root
 
 # As many drawn tests as take the same time, for one group.
 _ALONE, _WITH_A_TABLE, _PER_REVEALED_SCORE = 150, 400, 100
+_ANY_REPLICATE = 128
 _PASSES = {Form.SINGLE_STEP: 0.2, Form.TWO_STAGE: 2, Form.PENALIZED: 3}
 
 
@@ -25,7 +26,9 @@ def counting_cost(law: CountLaw, n: int, procedures: Sequence[Any]) -> int:
     passes = sum(_PASSES.get(each.form, 1) for each in procedures)
     # Each pass searches the knots of those before it.
     cost = passes * (_WITH_A_TABLE * (1 + passes / 20) if needs_table(procedures) else _ALONE)
-    return int(len(law.sizes) * (cost + _PER_REVEALED_SCORE * revealed_scores(law, n, procedures)))
+    return _ANY_REPLICATE + int(
+        len(law.sizes) * (cost + _PER_REVEALED_SCORE * revealed_scores(law, n, procedures))
+    )
 
 
 def revealed_scores(law: CountLaw, n: int, procedures: Sequence[Any]) -> float:
