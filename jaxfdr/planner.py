@@ -82,7 +82,7 @@ def _choose_path(
 ) -> Path:
     if method in ("tail", "dense") or (method == "auto" and model.n <= _MOST_TESTS_ALWAYS_DRAWN):
         return _drawing_path(model, procedures, scoring, method)
-    law: Any = model.count_law()
+    law: Any = all(each.form in Form.THRESHOLD for each in procedures) and model.count_law()
     if lacking := _counts_obstacle(model, law, procedures, scoring):
         advice = f"The counts path, whose cost is free of n and of the signals, needs {lacking}."
         if method == "counts":

@@ -222,3 +222,11 @@ def test_strata_sharpen_the_dense_path_too():
     assert_near(sharp.get("false_rejections"), 160 * 0.05)
     assert_near(sharp.get("power"), stats.norm.sf(stats.norm.isf(0.025) + np.array([-2.5, 2.5])).sum())
     assert sharp.get("power").stderr < plain.get("power").stderr / 2
+
+
+def test_a_small_null_group_keeps_its_part_of_the_fdr():
+    model = jf.Groups([1e9, 100, 100], [-30, 0, 50])
+    assert_near(
+        jf.simulate(model, jf.Uncorrected(0.1, sides=1), 4000).get("fdr"),
+        stats.binom(100, 0.1).expect(lambda k: k / (100 + k)),
+    )

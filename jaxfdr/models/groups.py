@@ -47,8 +47,11 @@ class CountLaw(NamedTuple):
         sizes: np.ndarray, means: np.ndarray, loadings: np.ndarray, iid: bool = False
     ) -> "CountLaw | None":
         """Joins like groups, and drops empty groups and idle factors. None if too many are left to count."""
-        if len(np.unique(means[sizes > 0])) > MOST_COUNTED_GROUPS:
+        if len(np.unique(means[:4096][sizes[:4096] > 0])) > MOST_COUNTED_GROUPS:  # spares a long sort
             return None
+        if len(loadings) == 1:
+            means, group = np.unique(means, return_inverse=True)
+            sizes = np.bincount(group, sizes)
         table = np.column_stack([means, np.broadcast_to(loadings, (len(means), loadings.shape[1]))])
         rows, group = np.unique(table[sizes > 0], axis=0, return_inverse=True)
         factors = rows[:, 1:][:, rows[:, 1:].any(0)]

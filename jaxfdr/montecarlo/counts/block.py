@@ -13,7 +13,7 @@ from jaxfdr.core.metrics import Scoring, is_null
 from jaxfdr.models.groups import CountLaw
 from jaxfdr.montecarlo.counts.knots import Knot, Table
 from jaxfdr.montecarlo.counts.law import Conditional, chance_between
-from jaxfdr.montecarlo.counts.penalized import penalized_threshold
+from jaxfdr.montecarlo.counts.penalized import penalized_decision
 from jaxfdr.montecarlo.counts.scores import Cell, CountedScores, Drawn
 from jaxfdr.montecarlo.dense import family_size, map_family
 from jaxfdr.numerics import gaussian, noncentral
@@ -27,7 +27,8 @@ _LEAST_SPREAD = 1e-9  # for a loading of 1
 class CountedGroups(eqx.Module):
     """A `CountLaw` for compiled code, with each array as a column.
 
-    With `leaves_one_out`, one null is drawn apart from its group, and the FDR is its chance of rejection.
+    One test of the null group that is marked as `left_out` is drawn apart. Its chance of rejection then gives
+    that group's part of the FDR.
     """
 
     n: Any
@@ -35,21 +36,24 @@ class CountedGroups(eqx.Module):
     means: Any
     loadings: Any
     tables: Any
+    left_out: Any
     iid: bool = eqx.field(static=True)
     sides: int = eqx.field(static=True)
     has_loss: bool = eqx.field(static=True)
-    leaves_one_out: bool = eqx.field(static=True)
 
     @staticmethod
     def of(law: CountLaw, model: Any, procedures: Sequence[Any], controls: bool) -> "CountedGroups":
-        tables = (
-            None
-            if law.df == np.inf
-            else np.stack([noncentral.probit_table(law.df, each) for each in law.means])
-        )
-        arrays = float(model.n), law.sizes[:, None], law.means[:, None], law.loadings, tables
-        leaves_one_out = controls and all(each.form in Form.STEP_UP | Form.SINGLE_STEP for each in procedures)
-        return CountedGroups(*arrays, law.iid, procedures[0].sides, model.has_loss, leaves_one_out)
+        sides, tables, left_out = procedures[0].sides, None, None
+        if law.df < np.inf:
+            tables = np.stack([noncentral.probit_table(law.df, each) for each in law.means])
+        if controls and all(each.form in Form.STEP_UP | Form.SINGLE_STEP for each in procedures):
+            null = is_null(law.means, sides)
+            # Of one-sided nulls, those nearest to 0 are rejected most.
+            left_out = (null & (np.arange(len(null)) == np.lexsort([law.sizes, law.means, null])[-1]))[
+                :, None
+            ]
+        arrays = law.sizes[:, None], law.means[:, None], law.loadings, tables, left_out
+        return CountedGroups(float(model.n), *arrays, law.iid, sides, model.has_loss)
 
     def factors(self, draws: Draws) -> Array:
         """Plain draws of the common factors, shaped (factors, lanes)."""
@@ -79,19 +83,16 @@ class CountedGroups(eqx.Module):
 
 
 class _LeftOut(NamedTuple):
-    """A null that is chosen at random: a mark on its group, its z-score and its error."""
+    """One null: a mark on its group, its z-score and its error."""
 
     marks: Array
     z: Array
     error: Array
 
     @staticmethod
-    def of(law: Conditional, nulls: Array, draws: Draws) -> "_LeftOut":
-        place, noise = draws.part(NULL_PART).at(0, 2).uniform()
-        ends = jnp.cumsum(nulls, 0)
-        place = jnp.floor(place * ends[-1])[None]
-        marks = (ends - nulls <= place) & (place < ends)
-        error = (marks * (law.shifts + law.spreads * gaussian.precise_cutoff(noise, sides=1)[None])).sum(0)
+    def of(law: Conditional, marks: Array, draws: Draws) -> "_LeftOut":
+        noise = draws.part(NULL_PART).at(0, 1).uniform()
+        error = (marks * (law.shifts + law.spreads * gaussian.precise_cutoff(noise, sides=1))).sum(0)
         return _LeftOut(marks, jnp.where(marks.any(0), (marks * law.means).sum(0) + error, jnp.nan), error)
 
 
@@ -106,7 +107,7 @@ def run_counts(
     """The totals of each family, and what was drawn for them."""
     law, sizes, sides = groups.given(factors), groups.drawn_sizes(draws), groups.sides
     null = is_null(groups.means, sides)
-    left_out = _LeftOut.of(law, null * sizes, draws) if groups.leaves_one_out else None
+    left_out = None if groups.left_out is None else _LeftOut.of(law, groups.left_out & (sizes > 0), draws)
     counted = sizes if left_out is None else sizes - left_out.marks
     none, infinite = jnp.zeros_like(sizes), jnp.full(draws.lanes, jnp.inf)
     top = Knot(infinite, none, none, none if table and groups.has_loss else None)
@@ -134,15 +135,15 @@ def run_counts(
         extras = jnp.stack([infinite, gaussian.score(left_out.z, sides)])
         (drawn, _), both = lax.scan(with_score, (drawn, everything), extras)
         first, knot = (jax.tree.map(lambda each, k=k: each[k], both) for k in range(2))
-        chances = (left_out.marks * chance_between(first.shares, none)).sum(0)
-        return drawn, (knot, (null * sizes).sum(0) * chances / (first.counts.sum(0) + 1))
+        expected = (left_out.marks * sizes * chance_between(first.shares, none)).sum(0)
+        return drawn, (knot, expected / (first.counts.sum(0) + 1))
 
     decisions = []
     for family in families:
         drawn, found = lax.scan(run, drawn, family, length=family_size(family))
         decisions.append(found)
 
-    def totals(procedure: Any, knot: Knot, false_share: Any) -> dict[str, Array]:
+    def totals(procedure: Any, knot: Knot, expected_share: Any) -> dict[str, Array]:
         rejected = knot.counts
         if left_out is not None:
             is_rejected = gaussian.score(left_out.z, sides) >= knot.cutoff
@@ -154,14 +155,15 @@ def run_counts(
         }
         if groups.has_loss:
             found["oracle_loss"] = (scoring.oracle_loss_of(groups.means) * sizes).sum(0)
-            found["loss"] = ((sizes - rejected) * groups.means**2).sum(0) + _kept_loss(
-                procedure, knot, law, drawn.table
-            )
-            if left_out is not None:
-                found["loss"] += jnp.where(
-                    is_rejected, (left_out.error - procedure.shrinkage(left_out.z)) ** 2, 0
-                )
-        return found if false_share is None else found | {"false_share": false_share}
+            missed_loss = ((sizes - rejected) * groups.means**2).sum(0)
+            found["loss"] = missed_loss + _kept_loss(procedure, knot, law, drawn.table)
+        if left_out is not None:
+            others = ((null & ~groups.left_out) * rejected).sum(0)
+            found["false_share"] = expected_share + others / found["rejections"].clip(min=1)
+            if groups.has_loss:
+                error = left_out.error - procedure.shrinkage(left_out.z)
+                found["loss"] += jnp.where(is_rejected, error**2, 0)
+        return found
 
     pairs = zip(families, decisions, strict=True)
     return [map_family(lambda each: totals(*each), (family, *found)) for family, found in pairs], drawn
@@ -170,8 +172,7 @@ def run_counts(
 def _decision(procedure: Any, scores: CountedScores) -> Knot:
     """A knot that just the rejected tests reach."""
     if procedure.form is Form.PENALIZED:
-        threshold = penalized_threshold(procedure, scores)
-        return scores.cell.drawn.table.around(threshold)[0].where(threshold < jnp.inf, scores.top)  # type: ignore[union-attr]
+        return penalized_decision(procedure, scores)
     threshold = procedure.threshold(scores, None)
     if procedure.form is Form.SINGLE_STEP:
         scores.count(threshold)
@@ -185,6 +186,5 @@ def _kept_loss(procedure: Any, knot: Knot, law: Conditional, table: Table | None
         return table.kept_loss(knot.cutoff)
     # This rule has not looked beyond its threshold, so the tests there are iid.
     losses = law.kept_loss(knot.cutoff, procedure.sides, procedure.shrinkage(jnp.ones(())))
-    return jnp.where(knot.counts > 0, knot.counts * losses / chance_between(knot.shares, 0 * losses), 0).sum(
-        0
-    )
+    means = losses / chance_between(knot.shares, 0 * losses)
+    return jnp.where(knot.counts > 0, knot.counts * means, 0).sum(0)

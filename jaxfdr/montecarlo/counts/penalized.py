@@ -22,7 +22,7 @@ class _Walk(NamedTuple):
     best: Array
 
 
-def penalized_threshold(rule: Any, scores: CountedScores) -> Array:
+def penalized_decision(rule: Any, scores: CountedScores) -> Knot:
     """Walks up from size 0 to the step-up size, past which every score costs more than it gains."""
     largest = rule.largest_size(scores.n)
 
@@ -58,7 +58,9 @@ def penalized_threshold(rule: Any, scores: CountedScores) -> Array:
         )
 
     start = _Walk(0 * highest, 0 * highest, jnp.full_like(highest, jnp.inf))
-    return scores.repeat(lambda walk: (walk.size < highest).any(), advance, start).best
+    best = scores.repeat(lambda walk: (walk.size < highest).any(), advance, start).best
+    assert scores.cell.drawn.table is not None
+    return scores.cell.drawn.table.around(best)[0]
 
 
 def _next_score(scores: CountedScores, size: Array, is_open: Array) -> Knot:
