@@ -127,7 +127,9 @@ def test_help_does_not_load_jax():
     assert not {"jax", "numpy"} & {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
 
 
-def test_compiled_code_is_kept_between_commands(tmp_path):
+def test_compiled_code_is_kept_between_commands(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+
     def run(q):
         command = [sys.executable, "-m", "jaxfdr", "simulate", SPIKES, f"BH({q})", "--replicates", "10"]
         done = subprocess.run(
