@@ -27,6 +27,10 @@ class Constraint(Spec):
         """How many means may be non-zero."""
         return n
 
+    def most_of(self, height: float, n: int) -> int:
+        """How many means may have this size, which must not pass `tallest`, while the rest are 0."""
+        return self.most_spikes(n)
+
     def tallest(self, n: int) -> float:
         """The largest |mean| of any vector in the set."""
         return math.inf
@@ -88,6 +92,9 @@ class _PowerBall(Constraint):
     p: float = real("[0.01, 20]")
     eta: float = real("(0, 1e6]")
 
+    def most_of(self, height: float, n: int) -> int:
+        return int(n * (self.eta / max(height, self.eta)) ** self.p)
+
     def tallest(self, n: int) -> float:
         return self.eta * math.exp(min(math.log(n) / self.p, 700))
 
@@ -121,3 +128,17 @@ class WeakLpBall(_PowerBall):
         order = (-heights).argsort(stable=True)
         ranks = counts[order].cumsum()[order.argsort()].clip(min=1e-100)
         return xp.minimum(heights, self.eta * xp.exp((xp.log(n / ranks) / self.p).clip(max=700))), counts
+
+    def stairs(self, rank: float, n: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The heights and counts of up to `steps` groups that follow the edge from past `rank` to n.
+
+        They lose least of Σ mean² if their density in log rank is the root of that sum's.
+        """
+        grid = np.linspace(0, math.log(n / rank), 4000)
+        mass = np.exp((0.5 - 1 / self.p) * grid).cumsum()
+        ends = rank * np.exp(np.interp(np.arange(1, steps + 1) / (steps + 0.5), mass / mass[-1], grid))
+        # Each step holds at least one test.
+        least = np.arange(1, steps + 1)
+        ends = np.unique((np.maximum.accumulate((ends.round() - least).clip(min=rank)) + least).clip(max=n))
+        ends = ends[ends > rank]
+        return self.eta * (n / ends) ** (1 / self.p), np.diff(ends, prepend=rank)

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfdr.core.errors import InputError
-from jaxfdr.search.objective import CAREFUL, DECISIVE, ROUGH, Objective
+from jaxfdr.search.objective import CAREFUL, DECISIVE, EXACT_GAIN, ROUGH, SIMULATED_GAIN, Objective
 
 _ROUNDS = 40
 _FIRST_STEP = 0.25
 _STALLED_GAIN = 1e-5
-# The least relative gain that counts, and the last step size, for exact scores and for simulated ones.
-_EXACT_GAIN, _SIMULATED_GAIN = 1e-7, 1e-3
-_FINE_STEP, _COARSE_STEP = 2e-4, 0.03
+_LAST_STEP = 0.6  # times the root of the least gain, as a peak is quadratic
 
 
 class Climb(NamedTuple):
@@ -27,8 +25,8 @@ class Climb(NamedTuple):
         return self.history[-1]
 
 
-def _beats(new: float, old: float, exact: bool) -> bool:
-    return bool(new - old > abs(old) * (_EXACT_GAIN if exact else _SIMULATED_GAIN))
+def _beats(new: float, old: float, gain: float) -> bool:
+    return bool(new - old > abs(old) * gain)
 
 
 class Climber:
@@ -44,9 +42,10 @@ class Climber:
         """Moves to the best of `points` if it gains enough."""
         points = list(map(self.objective.space.projected, points))
         scores = self.objective.scores(points, CAREFUL)
-        if not _beats(scores.max(), self.value, self.objective.is_exact(self.current)):
+        best = points[scores.argmax()]
+        if not _beats(scores.max(), self.value, self.objective.least_gain(self.current, best)):
             return False
-        self.current = points[scores.argmax()]
+        self.current = best
         self.value = float(scores.max())
         return True
 
@@ -63,8 +62,8 @@ class Climber:
                 self.offer(points)
             has_stalled = self.value - history[-1] <= _STALLED_GAIN * abs(history[-1])
             history.append(self.value)
-            is_fine = leaps is None and self.objective.is_exact(self.current)
-            if has_stalled and step < (_FINE_STEP if is_fine else _COARSE_STEP):
+            gain = self.objective.least_gain(self.current) if leaps is None else SIMULATED_GAIN
+            if has_stalled and step < _LAST_STEP * gain**0.5:
                 break
         return Climb(self.current, history)
 
@@ -108,4 +107,4 @@ def _better_of(objective: Objective, climb: Climb, rival: Any) -> Climb:
     """A rival that can only be simulated must win by more than chance, on the same draws."""
     both_exact = objective.is_exact(climb.point) and objective.is_exact(rival)
     old, new = objective.scores([climb.point, rival], DECISIVE, simulated=not both_exact)
-    return climb._replace(point=rival) if _beats(new, old, both_exact) else climb
+    return climb._replace(point=rival) if _beats(new, old, EXACT_GAIN if both_exact else SIMULATED_GAIN) else climb

@@ -13,6 +13,8 @@ from jaxfdr.models.fixed import Means, Spikes
 from jaxfdr.models.priors import Prior
 from jaxfdr.procedures.base import Form
 from jaxfdr.search import moves
+from jaxfdr.search.counted import CountedObjective
+from jaxfdr.search.group_space import GroupSpace
 from jaxfdr.search.objective import CAREFUL, ROUGH, Objective
 from jaxfdr.search.problem import LARGEST_MEAN, LONGEST_VECTOR, Candidate, Problem
 from jaxfdr.search.space import Space
@@ -77,11 +79,11 @@ class MeanSpace(Space):
 def objective_of(problem: Problem, seed: int) -> Objective:
     """The problem's metric over its space, or a refusal if that has no largest value."""
     space = problem.over if isinstance(problem.over, Space) else MeanSpace(problem)
-    allows_exact = problem.engine == "auto"
-    objective = Objective(problem.metric, space, problem.procedure, problem.versus, seed, allows_exact)
+    settings = problem.procedure, problem.versus, seed, problem.engine == "auto"
+    objective = Objective(problem.metric, space, *settings)
     if space is not problem.over and problem.metric.grows_with_loss:
         _require_bounded(objective, problem)
-    return objective
+    return CountedObjective(problem.metric, GroupSpace(problem), *settings) if problem.is_grouped else objective
 
 
 def _probes(problem: Problem) -> list[Candidate]:

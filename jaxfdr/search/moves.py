@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -24,16 +25,26 @@ def highest_start(problem: Problem) -> float:
     return math.sqrt(2 * math.log(problem.n)) + 3
 
 
-def starts(problem: Problem) -> list[list[Candidate]]:
-    """Equal spikes or two-point priors, as one list of heights, placements and signs for each count."""
+def start_heights(problem: Problem) -> np.ndarray:
     heights = np.linspace(0, highest_start(problem), 10)[1:]
     if not problem.keeps_far_means:
         edge = problem.within.tallest(problem.n)
         heights = np.append(heights, edge if edge <= LARGEST_MEAN else _FAR_START)
+    return heights
+
+
+def height_factor(problem: Problem, thinning: Any) -> Any:
+    """How much taller to make spikes that have become fewer by this factor."""
+    return np.minimum(thinning ** (1 / getattr(problem.within, "p", _FREE_POWER)), 2)
+
+
+def starts(problem: Problem) -> list[list[Candidate]]:
+    """Equal spikes or two-point priors, as one list of heights, placements and signs for each count."""
+    heights = start_heights(problem)
     if problem.is_prior:
-        rows = [_two_point_priors(count, heights) for count in _ladder(0.3, problem.most_spikes)]
+        rows = [_two_point_priors(count, heights) for count in ladder(0.3, problem.most_spikes)]
     else:
-        counts = _ladder(1, min(problem.most_spikes, LONGEST_VECTOR)).round().astype(int)
+        counts = ladder(1, min(problem.most_spikes, LONGEST_VECTOR)).round().astype(int)
         rows = [_equal_spikes(problem, count, heights) for count in np.unique(counts)]
     if not problem.metric.needs_loss:  # an error rate can peak with no signal at all
         rows.insert(0, [rows[0][0]._replace(heights=0 * rows[0][0].heights)])
@@ -42,7 +53,7 @@ def starts(problem: Problem) -> list[list[Candidate]]:
     return rows
 
 
-def _ladder(least: float, most: int) -> np.ndarray:
+def ladder(least: float, most: int) -> np.ndarray:
     return np.geomspace(least, most, min(24, 4 + 2 * int(math.log(most))))
 
 
@@ -106,8 +117,7 @@ def _reshaped(
         yield resized
         # Fewer spikes can be taller within a ball, and more of them may do better lower.
         thinning = current.counts.sum() / max(resized.counts.sum(), 1e-9)
-        taller = thinning ** (1 / getattr(problem.within, "p", _FREE_POWER))
-        yield resized._replace(heights=resized.heights * min(taller, 2))
+        yield resized._replace(heights=resized.heights * height_factor(problem, thinning))
     if any(each.sides == 1 for each in problem.procedures):
         yield from _filled(problem, current, step / 4)
     if current.positions is None:

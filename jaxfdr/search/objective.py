@@ -13,6 +13,7 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.memo import current_memo
 from jaxfdr.core.metrics import Metric, Scoring, Term, usual_metrics
 from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.evaluation.simulation import Setup, Simulation
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
 from jaxfdr.montecarlo.expectations import known_means
@@ -26,9 +27,17 @@ from jaxfdr.search.space import Space
 ROUGH, CAREFUL, DECISIVE = 1 << 21, 1 << 24, 1 << 27
 # A replicate counts as no fewer and no more tests than these, which bounds the replicates of an effort.
 _LEAST_TESTS, _MOST_TESTS = 1 << 9, 1 << 19
-_PLANNED_REPLICATES = 4096  # the same for every effort, so that all share one compiled layout
+PLANNED_REPLICATES = 4096  # the same for every effort, so that all share one compiled layout
+#: The least relative gain that counts, for exact scores and for simulated ones.
+EXACT_GAIN, SIMULATED_GAIN = 1e-7, 1e-3
+_FRESH_TESTS = 1 << 29
+_LEAST_FRESH, _MOST_FRESH = 256, 1 << 21  # replicates
 
 Expected = dict[Term, Any]
+
+
+def scoring_of(metric: Metric) -> Scoring:
+    return Scoring(added=() if metric == usual_metrics().get(metric.name) else (metric,))
 
 
 class Objective:
@@ -49,10 +58,10 @@ class Objective:
     ) -> None:
         self.metric, self.space, self.given, self.versus, self.seed = metric, space, given, versus, seed
         self.allows_exact = allows_exact and is_computable(metric)
-        self.scoring = Scoring(added=() if metric == usual_metrics().get(metric.name) else (metric,))
+        self.scoring = scoring_of(metric)
         # Past any seed that a caller can give, so that the draws that choose a winner never evaluate it.
-        self._draw_seed = (1 << 128) + seed
-        self.key = key_for(self._draw_seed, 0)
+        self.draw_seed = (1 << 128) + seed
+        self.key = key_for(self.draw_seed, 0)
         self.memo = current_memo()
         self.label = _label(given)
         self._standing: dict[Any, Recipe | None] = {}
@@ -93,6 +102,20 @@ class Objective:
     def is_exact(self, point: Any) -> bool:
         return self.recipes(point, CAREFUL) is not None
 
+    def least_gain(self, *points: Any) -> float:
+        """The relative gain that makes a move worth taking, from the first point to any other given."""
+        return EXACT_GAIN if self.is_exact(points[0]) else SIMULATED_GAIN
+
+    @staticmethod
+    def replicates(effort: int, tests: int) -> int:
+        return effort // min(max(tests, _LEAST_TESTS), _MOST_TESTS)
+
+    def fresh(self, point: Any) -> Simulation:
+        """A simulation on draws that no score has seen."""
+        setup = Setup.of(*self.setting(point), self.scoring, 1 << 20)
+        replicates = min(max(_FRESH_TESTS // setup.plan.tests, _LEAST_FRESH), _MOST_FRESH)
+        return setup.run(replicates, self.seed, lambda _: None)
+
     def score(self, point: Any, effort: int, simulated: bool = False) -> float:
         """The metric, or -inf where it is undefined. `simulated` forces simulation, so that noise cancels."""
 
@@ -128,10 +151,10 @@ class Objective:
         return jax.device_get([expected_terms(recipe, model, each, scoring, alone) for recipe, each in pairs])
 
     def _simulate(self, model: Any, procedures: list[Any], effort: int) -> list[Expected]:
-        plan = planner.plan_simulation(model, procedures, self.scoring, _PLANNED_REPLICATES)
-        replicates = effort // min(max(plan.tests, _LEAST_TESTS), _MOST_TESTS)
+        plan = planner.plan_simulation(model, procedures, self.scoring, PLANNED_REPLICATES)
+        replicates = self.replicates(effort, plan.tests)
         devices = [current_device()]
-        chunks = chunk_summaries(plan.kernel, plan, self._draw_seed, range(replicates), devices)
+        chunks = chunk_summaries(plan.kernel, plan, self.draw_seed, range(replicates), devices)
         totals = merged(chunks, lambda _: None).moments.sums.reshape(len(procedures), -1)
         sums = totals[np.argsort(plan.order)]
         known = known_means(model, procedures[:1], self.scoring, controlled=model.has_loss)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,18 +14,22 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.metrics import Scoring
 from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.models.evidence import SIZES
+from jaxfdr.models.fixed import Spikes
 from jaxfdr.models.noise import Independent, require_noise
 from jaxfdr.models.sets import SIGNS, Constraint, Unconstrained
 from jaxfdr.montecarlo.gradients import whole_batteries
 from jaxfdr.numerics.draws import key_for
-from jaxfdr.planner import RECIPES, is_orderless
+from jaxfdr.planner import RECIPES, is_orderless, plan_simulation
 from jaxfdr.procedures.base import Form, Procedure
 from jaxfdr.procedures.vetting import require_procedure
+from jaxfdr.search.objective import scoring_of
 from jaxfdr.search.space import Space
 
 #: The non-zero atoms of a prior.
 ATOMS = 3
 LONGEST_VECTOR = 100_000
+#: Past that length, a set with room for more spikes than these is searched by groups.
+MANY_SPIKES = 1000
 #: The largest |mean| that a model can hold.
 LARGEST_MEAN = 1e9
 #: The objectives that have an adaptive value, and so an upper bound.
@@ -94,6 +99,24 @@ class Problem:
             )
         if self.n > LONGEST_VECTOR and not (self.orderless or is_space):
             raise InputError(f"Where the order of tests matters, n can be at most {LONGEST_VECTOR:,}.")
+        # Settled once, so that every procedure that `tune` tries has the same kind of points.
+        is_large = self.n > LONGEST_VECTOR and self.most_spikes > MANY_SPIKES
+        self.is_grouped = self.over == "means" and is_large and self._is_countable()
+
+    def _is_countable(self) -> bool:
+        """Whether the counts path is quick for any groups of means."""
+        procedures: list[Any] = self.procedures
+        with jax.enable_x64(True):
+            # With a common factor or a largest size, a penalised rule can need most scores one by one.
+            for rule in (each for each in procedures if each.form is Form.PENALIZED):
+                if not self.noise.law.independent or rule.largest_size(float(self.n)) is not None:
+                    return False
+            model = Spikes(self.n, 1, 1.0, noise=self.noise)
+            try:
+                plan_simulation(model, procedures, scoring_of(self.metric), 1, "counts")
+            except InputError:
+                return False
+        return True
 
     def with_procedure(self, procedure: Procedure) -> "Problem":
         """The same question of another procedure. So nothing that depends on the procedure may be cached."""

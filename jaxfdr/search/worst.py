@@ -16,7 +16,6 @@ from jaxfdr.core.metrics import Metric
 from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.core.results import Result, bracketed
 from jaxfdr.evaluation.progress import progress_bar
-from jaxfdr.evaluation.simulation import Setup
 from jaxfdr.models.evidence import MeanLaw
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.sets import Constraint
@@ -31,8 +30,6 @@ from jaxfdr.search.problem import LONGEST_VECTOR, Candidate, Problem
 from jaxfdr.search.space import Space
 
 LONGEST_LISTED = 1_000_000
-_FRESH_TESTS = 1 << 29
-_LEAST_FRESH, _MOST_FRESH = 256, 1 << 21  # replicates
 _SHOWN_SPIKES = 8
 _TOLERANCE = 1e-4
 _BESIDE = ("inflation", "risk", "oracle_risk")
@@ -194,8 +191,7 @@ def _winner(objective: Objective, found: list[Climb], what: str, bound: float | 
     """The best of the climbs, evaluated afresh."""
     model, procedures = objective.setting(found[0].point)
     names = tuple(dict.fromkeys([objective.metric.name, *(_BESIDE if model.has_loss else ())]))
-    asked = objective, model, procedures, names
-    evaluated = _computed(*asked) or _simulated(*asked)
+    evaluated = _computed(objective, model, procedures, names) or _simulated(objective, found[0].point, names)
     first, *others = evaluated.rows
     rows = (
         first.qualified(f"lower bound on the {what}"),
@@ -240,10 +236,8 @@ def _computed(
     return Result(rows, f"Evaluated exactly; {error_note(met)}", why=f"It is computed by {kinds[0].method}.")
 
 
-def _simulated(objective: Objective, model: Any, procedures: list[Any], names: tuple[str, ...]) -> Result:
-    setup = Setup.of(model, procedures, objective.scoring, 1 << 20)
-    replicates = min(max(_FRESH_TESTS // setup.plan.tests, _LEAST_FRESH), _MOST_FRESH)
-    fresh = setup.run(replicates, objective.seed, lambda _: None)
+def _simulated(objective: Objective, point: Any, names: tuple[str, ...]) -> Result:
+    fresh = objective.fresh(point)
     rows = [fresh.get(name, 0) for name in names]
     if objective.versus is not None:
         rival = fresh.get("risk", 1)._replace(procedure=rows[0].procedure, metric="versus_risk")
