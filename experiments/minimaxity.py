@@ -1,48 +1,42 @@
-"""How near the FDR rules come to the minimax risk over sparse balls, as n grows."""
+"""How near the FDR rules come to the minimax risk, over balls in the theorem's range of sparsity."""
 
 import itertools
+import math
 
 import jaxfdr as jf
 from experiments.common import Gallery, Point, point
 
 RULES = {"step-up": jf.BH, "step-down": jf.StepDown, "penalised": jf.PenalizedFDR}
-TARGETS = ("1/log(n)", 0.25, 0.6)
+#: n eta^p, at the sparse end of the theorem's range and with delta = 1/4.
+BUDGETS = {"log⁵ n": lambda n: math.log(n) ** 5, "n^0.75": lambda n: n**0.75}
+VANISHING = "1/log(n)"
 
 
-def spikes_of(worst: jf.WorstCase) -> list[float]:
-    if isinstance(worst.model, jf.Spikes):  # n may be too large to list the means
-        return [worst.model.height] * worst.model.count
-    return list(worst.means[worst.means > 0])
-
-
-def ratios(gallery: Gallery, ball: jf.L0Ball | jf.LpBall, n: float) -> list[Point]:
-    """Each rule's worst case in the ball, over what the minimax theory gives."""
+def ratios(gallery: Gallery, p: int, sparsity: str, n: float, targets: list) -> list[Point]:
+    """Each rule's worst risk in the ball, over the computed minimax risk and over its asymptotic formula."""
+    budget = BUDGETS[sparsity](n)
+    ball = jf.LpBall(p, (budget / n) ** (1 / p)) if p else jf.L0Ball(round(budget))
     minimax = jf.least_favorable(ball, n=n)
-    computed = minimax.get("risk")
-    asymptotic = minimax.get("asymptotic_risk").estimate
-    prior = minimax.asymptotic_prior
-    every = list(itertools.product(RULES, TARGETS))
-    some = [(rule, q) for rule, q in every if rule == "step-up" or q == TARGETS[0]]
-    starts = gallery.pick(1, 1, 4)
+    scales = {"computed": minimax.get("risk"), "asymptotic": minimax.get("asymptotic_risk")}
     points = []
-    for rule, q in gallery.pick(every[:1], some, every):
-        worst = jf.worst_case(
-            RULES[rule](q), n, within=ball, objective="risk", engine="simulation", starts=starts
-        )
-        label = f"{rule}, q = {q}"
-        spikes = spikes_of(worst)
+    for rule, q in itertools.product(list(RULES)[: gallery.pick(1, 3, 3)], targets):
+        options = {"objective": "risk", "engine": "simulation", "starts": gallery.pick(1, 1, 4)}
+        worst = jf.worst_case(RULES[rule](q), n, within=ball, **options)
+        setting = {"rule": rule, "q": q, "model": repr(worst.model)}
         points += [
-            point(label, "risk / asymptotic minimax", worst.get("risk"), asymptotic, n=n),
-            point(label, "risk / computed minimax", worst.get("risk"), computed.estimate, n=n),
-            point(label, "worst height / two-point prior's", sum(spikes) / len(spikes), prior.height, n=n),
-            point(label, "worst count / two-point prior's", len(spikes), n * prior.prob, n=n),
+            point(rule, f"{sparsity}: risk / {name} minimax", worst.get("risk"), scale.estimate, n=n) | setting
+            for name, scale in scales.items()
         ]
-    return [*points, point("computed minimax", "risk / asymptotic minimax", computed, asymptotic, n=n)]
+    return points
 
 
 def run(gallery: Gallery) -> None:
-    sizes = gallery.pick([1e6], [1e3, 1e6, 1e9, 1e12], [10.0**k for k in range(3, 13)])
-    l0 = [each for n in sizes for each in ratios(gallery, jf.L0Ball(20), n)]
-    gallery.lines("minimaxity_l0", l0, "n", "The worst risk found with at most 20 non-zero means", log="x")
-    l1 = [each for n in sizes for each in ratios(gallery, jf.LpBall(p=1, eta=100 / n), n)]
-    gallery.lines("minimaxity_l1", l1, "n", "The worst risk found with Σ |mean| ≤ 100", log="x")
+    sizes = gallery.pick([1e12], [1e9, 1e12, 1e15], [10.0**k for k in range(9, 16)])
+    for p in gallery.pick([0], [0, 1], [0, 1]):
+        settings = itertools.product(BUDGETS, sizes)
+        points = [each for setting in settings for each in ratios(gallery, p, *setting, [VANISHING])]
+        title = f"The worst risk found in l{p} balls, with q = 1/log n"
+        gallery.lines(f"minimaxity_l{p}", points, "n", title, log="x")
+    targets = gallery.pick([0.7], [0.1, 0.3, 0.5, 0.6, 0.7], [k / 20 for k in range(1, 17)])
+    points = [each for sparsity in BUDGETS for each in ratios(gallery, 0, sparsity, 1e15, targets)]
+    gallery.lines("minimaxity_q", points, "q", "The worst risk found in l0 balls, at n = 10¹⁵")

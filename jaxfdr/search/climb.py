@@ -107,4 +107,8 @@ def _better_of(objective: Objective, climb: Climb, rival: Any) -> Climb:
     """A rival that can only be simulated must win by more than chance, on the same draws."""
     both_exact = objective.is_exact(climb.point) and objective.is_exact(rival)
     old, new = objective.scores([climb.point, rival], DECISIVE, simulated=not both_exact)
-    return climb._replace(point=rival) if _beats(new, old, EXACT_GAIN if both_exact else SIMULATED_GAIN) else climb
+    return (
+        climb._replace(point=rival)
+        if _beats(new, old, EXACT_GAIN if both_exact else SIMULATED_GAIN)
+        else climb
+    )

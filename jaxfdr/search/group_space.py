@@ -110,7 +110,7 @@ class GroupSpace(Space):
                 yield point._replace(heights=heights * (1 - 2 * chosen))
             if chosen.sum() < groups:
                 yield point._replace(counts=counts * (1 - chosen))
-        if groups < _MOST_GROUPS:
+        if groups < _MOST_GROUPS and not point.stairs:
             yield from self._with_another_group(point, step, rng)
 
     def _with_another_group(

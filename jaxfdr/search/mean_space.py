@@ -83,7 +83,9 @@ def objective_of(problem: Problem, seed: int) -> Objective:
     objective = Objective(problem.metric, space, *settings)
     if space is not problem.over and problem.metric.grows_with_loss:
         _require_bounded(objective, problem)
-    return CountedObjective(problem.metric, GroupSpace(problem), *settings) if problem.is_grouped else objective
+    return (
+        CountedObjective(problem.metric, GroupSpace(problem), *settings) if problem.is_grouped else objective
+    )
 
 
 def _probes(problem: Problem) -> list[Candidate]:
