@@ -24,7 +24,8 @@ def ratios(gallery: Gallery, p: int, sparsity: str, n: float, targets: list) -> 
         worst = jf.worst_case(RULES[rule](q), n, within=ball, **options)
         setting = {"rule": rule, "q": q, "model": repr(worst.model)}
         points += [
-            point(rule, f"{sparsity}: risk / {name} minimax", worst.get("risk"), scale.estimate, n=n) | setting
+            point(rule, f"{sparsity}: risk / {name} minimax", worst.get("risk"), scale.estimate, n=n)
+            | setting
             for name, scale in scales.items()
         ]
     return points
@@ -33,10 +34,10 @@ def ratios(gallery: Gallery, p: int, sparsity: str, n: float, targets: list) -> 
 def run(gallery: Gallery) -> None:
     sizes = gallery.pick([1e12], [1e9, 1e12, 1e15], [10.0**k for k in range(9, 16)])
     for p in gallery.pick([0], [0, 1], [0, 1]):
-        settings = itertools.product(BUDGETS, sizes)
+        settings = itertools.product(list(BUDGETS)[: gallery.pick(1, 2, 2)], sizes)
         points = [each for setting in settings for each in ratios(gallery, p, *setting, [VANISHING])]
         title = f"The worst risk found in l{p} balls, with q = 1/log n"
         gallery.lines(f"minimaxity_l{p}", points, "n", title, log="x")
     targets = gallery.pick([0.7], [0.1, 0.3, 0.5, 0.6, 0.7], [k / 20 for k in range(1, 17)])
-    points = [each for sparsity in BUDGETS for each in ratios(gallery, 0, sparsity, 1e15, targets)]
-    gallery.lines("minimaxity_q", points, "q", "The worst risk found in l0 balls, at n = 10¹⁵")
+    points = ratios(gallery, 0, "log⁵ n", 1e15, targets)
+    gallery.lines("minimaxity_q", points, "q", "The worst risk found in an l0 ball, at n = 10¹⁵")

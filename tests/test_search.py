@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import jaxfdr as jf
 from jaxfdr.core import memo
@@ -15,9 +15,12 @@ from jaxfdr.montecarlo import gradients
 from jaxfdr.numerics.draws import key_for
 from jaxfdr.search import ascent
 from jaxfdr.search.bounds import upper_bound
+from jaxfdr.search.climb import Climb
+from jaxfdr.search.group_space import GroupSpace
 from jaxfdr.search.mean_space import objective_of
 from jaxfdr.search.objective import CAREFUL, Objective
 from jaxfdr.search.problem import Candidate, Problem
+from jaxfdr.search.worst import searched_worst_case
 from tests.helpers import REFERENCE, UNIVERSAL, assert_near
 
 
@@ -204,8 +207,108 @@ def test_an_iteration_repeats_no_noted_step(monkeypatch):
 
 
 def test_a_search_that_runs_out_of_spikes_says_so():
+    problem = Problem(jf.BirgeMassart(), 1e6, "means", jf.Box(3))
+    assert not problem.is_grouped
+    full = Climb(Candidate.of_means(np.ones(100_000)), [1.0])
     with pytest.raises(jf.InputError, match="over priors"):
-        jf.worst_case(jf.RIC(), 1e6, objective="risk", starts=1)
+        searched_worst_case(problem, [full], 0)
+
+
+def hard_risk(mean, cutoff):
+    """The risk of one hard-thresholded mean, and its chance of rejection."""
+    gaps = np.array([cutoff - mean, cutoff + mean])
+    power = stats.norm.sf(gaps).sum(0)
+    return mean**2 * (1 - power) + (gaps * stats.norm.pdf(gaps)).sum(0) + power, power
+
+
+def limiting_risk(sizes, means, q):
+    """BH's risk with its threshold fixed where the expected count meets the line: right to O(1)."""
+    sizes, means = np.asarray(sizes, float), np.asarray(means)
+
+    def excess(cutoff):
+        return sizes @ hard_risk(means, cutoff)[1] - 2 * sizes.sum() * stats.norm.sf(cutoff) / q
+
+    return sizes @ hard_risk(means, optimize.brentq(excess, 0.1, 30))[0]
+
+
+@pytest.mark.slow
+def test_the_record_for_millions_of_spikes_is_met():
+    (record,) = REFERENCE["worst_in_ball"]
+    rule, ball, n = parse(record["procedure"]), parse(record["within"]), record["n"]
+    result = jf.worst_case(rule, n, within=ball, objective="risk", starts=1)
+    row, (best, error) = result.rows[0], record["risk"]
+    assert row.estimate > best - 4 * np.hypot(row.stderr, error) and "lower bound" in row.figure_kind
+    assert (result.model.count, parse(repr(result.model)).height) == (ball.count, result.model.height)
+    limit = optimize.minimize_scalar(
+        lambda height: -limiting_risk([ball.count, n - ball.count], [height, 0], rule.q), bounds=(3, 6)
+    )
+    assert row.estimate == pytest.approx(-limit.fun, rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("within", [None, jf.Box(3), jf.L0Ball(10**7), jf.LpBall(1, 0.01)], ids=repr)
+def test_groups_meet_the_dual_bound(within):
+    result = jf.worst_case(jf.HardThreshold(4), 1e12, within=within, objective="risk", starts=1)
+    assert result.value <= result.upper_bound < 1.0001 * result.value
+
+
+@pytest.mark.slow
+def test_stairs_come_near_the_edge_of_a_weak_ball():
+    result = jf.worst_case(
+        jf.HardThreshold(6), 1e7, within=jf.WeakLpBall(1, 0.01), objective="risk", starts=1
+    )
+    heights = np.linspace(0, 6, 6001)
+    peak = heights[hard_risk(heights, 6)[0].argmax()]
+    # Each mean does its worst under its own bound; a million ranks hold nearly all of the risk.
+    best = hard_risk(np.minimum(1e5 / np.arange(1, 1e6), peak), 6)[0].sum() + 9e3
+    assert 0.9 * best < result.value < best
+
+
+@pytest.mark.parametrize("n", [200_000, 10**15])
+@pytest.mark.parametrize(
+    "within",
+    [
+        jf.Box(1.23456789),
+        jf.L0Ball(5001),
+        jf.LpBall(0.5, 1e-4),
+        jf.WeakLpBall(1, 1e-4),
+        jf.WeakLpBall(3, 0.5),
+    ],
+    ids=repr,
+)
+def test_every_grouping_lies_in_its_set(within, n):
+    space = GroupSpace(Problem(jf.BH(sides=1), n, "means", within, "fdr"))
+    rng = np.random.default_rng(0)
+    for row in space.starts():
+        point = space.projected(row[rng.integers(len(row))])
+        for _ in range(6):
+            nearby = list(space.neighbours(point, 0.25, rng))
+            point = space.projected(nearby[rng.integers(len(nearby))])
+            model = space.member(point)
+            means, sizes = model.marginal()
+            heights = abs(means[sizes > 0])
+            sizes = sizes[sizes > 0]
+            ranks = np.array([sizes[heights >= height].sum() for height in heights])
+            assert model.n == n and not (sizes % 1).any()
+            match within:
+                case jf.Box():
+                    assert heights.max() <= within.bound
+                case jf.L0Ball():
+                    assert sizes[heights > 0].sum() <= within.count
+                case jf.LpBall():
+                    assert sizes @ (heights / within.eta) ** within.p <= n * (1 + 1e-14)
+                case _:
+                    assert (heights <= within.eta * (n / ranks) ** (1 / within.p) * (1 + 1e-14)).all()
+
+
+@pytest.mark.slow
+def test_tuning_against_millions_of_spikes():
+    tuned = jf.tune(jf.HardThreshold(4), 1e12, within=jf.L0Ball(10**7), objective="risk")
+    heights = np.linspace(0, 10, 10_001)
+    best = optimize.minimize_scalar(
+        lambda t: 1e7 * hard_risk(heights, t)[0].max() + (1e12 - 1e7) * hard_risk(0, t)[0], bounds=(3, 7)
+    )
+    assert tuned.worst.value == pytest.approx(best.fun, rel=1e-4)
 
 
 ONE_SIDED = jf.HardThreshold(2, sides=1)

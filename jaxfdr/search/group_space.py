@@ -15,7 +15,7 @@ from jaxfdr.search.problem import MANY_SPIKES, Problem
 from jaxfdr.search.space import Space
 
 _MOST_GROUPS = 3  # each number of groups is compiled anew
-_STAIRS = 24
+_STAIRS, _RUNGS = 24, 12
 _TOWARD_ZERO = decimal.Context(prec=8, rounding=decimal.ROUND_DOWN)
 
 
@@ -77,7 +77,8 @@ class GroupSpace(Space):
         """Equal spikes: a row of heights for each count, and one with as many as the set holds of each."""
         problem, heights = self.problem, moves.start_heights(self.problem)
         fullest = [Grouping.of(each, max(1, problem.within.most_of(each, problem.n))) for each in heights]
-        counts = np.unique(moves.ladder(1, problem.most_spikes).round())
+        # The rungs are closest among few spikes, where an inflation has its peaks.
+        counts = np.unique((problem.most_spikes ** (np.linspace(0, 1, _RUNGS) ** 1.5)).round())
         rows = [[Grouping.of(height, count) for height in heights] for count in counts]
         if any(each.counts[0] < problem.most_spikes for each in fullest):
             rows.append(fullest)

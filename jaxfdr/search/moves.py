@@ -42,9 +42,9 @@ def starts(problem: Problem) -> list[list[Candidate]]:
     """Equal spikes or two-point priors, as one list of heights, placements and signs for each count."""
     heights = start_heights(problem)
     if problem.is_prior:
-        rows = [_two_point_priors(count, heights) for count in ladder(0.3, problem.most_spikes)]
+        rows = [_two_point_priors(count, heights) for count in _ladder(0.3, problem.most_spikes)]
     else:
-        counts = ladder(1, min(problem.most_spikes, LONGEST_VECTOR)).round().astype(int)
+        counts = _ladder(1, min(problem.most_spikes, LONGEST_VECTOR)).round().astype(int)
         rows = [_equal_spikes(problem, count, heights) for count in np.unique(counts)]
     if not problem.metric.needs_loss:  # an error rate can peak with no signal at all
         rows.insert(0, [rows[0][0]._replace(heights=0 * rows[0][0].heights)])
@@ -53,7 +53,7 @@ def starts(problem: Problem) -> list[list[Candidate]]:
     return rows
 
 
-def ladder(least: float, most: int) -> np.ndarray:
+def _ladder(least: float, most: int) -> np.ndarray:
     return np.geomspace(least, most, min(24, 4 + 2 * int(math.log(most))))
 
 
