@@ -32,6 +32,7 @@ from jaxfdr.procedures.sorting import sorts
 METHODS = ("auto", "dense", "tail", "counts")
 LONGEST_EXACT_STREAM = 100_000
 _MOST_TESTS_ALWAYS_DRAWN = 64  # one tile of tail nulls costs about as much as these
+_PLAIN_TESTS_PER_COST = 2.5  # costs count a typical test, and those that could be counted are the quickest
 _LEAST_STRATIFIED_WEIGHT = 20  # the sum of the squared loadings
 _MOST_CONTROLLED_ATOMS = 16
 
@@ -90,8 +91,8 @@ def _choose_path(
         path = _drawing_path(model, procedures, scoring, method)
         return path._replace(why=f"{path.why} {advice}")
     cost = counting_cost(law, model.n, procedures)
-    # Under a factor it would pay even at twice the time, as its standard errors are far smaller.
-    worth = cost / 2 if law.loadings.size and controls else cost
+    # Under a factor it pays even at twice the time, as its standard errors are far smaller.
+    worth = _PLAIN_TESTS_PER_COST * cost / (2 if law.loadings.size and controls else 1)
     if method == "auto" and _fewest_drawn(model, law) < min(worth, MOST_STORED_TESTS):
         with suppress(InputError):  # too many to hold
             path = _drawing_path(model, procedures, scoring, method)

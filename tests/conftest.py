@@ -24,8 +24,9 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True, scope="module")
 def _short_collections():
-    """JAX's caches hold millions of objects, which Python's collector would otherwise keep walking."""
+    """JAX's caches hold millions of objects, and enough compiled code to use up Linux's memory maps."""
     yield
+    jax.clear_caches()
     gc.collect()
     gc.freeze()
 

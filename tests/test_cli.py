@@ -63,7 +63,7 @@ def test_worst_case_returns_its_means(cli):
         (["BH", SPIKES], "The model must be"),
         ([SPIKES, "Universal()"], "A procedure must be"),
         ([SPIKES, "AlphaInvesting", "--method", "tail"], "tail path needs"),
-        (["Spikes(1e12, 1, 3)", "HardThreshold(2)"], "limit"),
+        (["NormalSlab(1e12, 0.1, 3, 1)", "HardThreshold(2)"], "limit"),
         (["Spikes(1e12, 1, 3)", "AlphaInvesting"], "at most"),
         ([SPIKES, "BH", "--plot", "missing/plot.png"], "does not exist"),
         ([SPIKES], "PROCEDURE"),

@@ -37,7 +37,7 @@ def test_draws_follow_their_laws():
 
 
 def test_normals_reach_far_into_the_tail(monkeypatch):
-    zeros = jnp.zeros((1, 1, 8, 1), jnp.uint32)
+    zeros = jnp.zeros((8, 1), jnp.uint32)
     monkeypatch.setattr(module, "threefry", lambda *_: (zeros, zeros))
     assert np.abs(tile(lanes=1, rows=16).normal()).max() == pytest.approx(np.sqrt(98 * np.log(2)), rel=1e-6)
 

@@ -10,7 +10,7 @@ from scipy import stats
 import jaxfdr as jf
 from jaxfdr import planner
 from jaxfdr.core.metrics import Scoring
-from jaxfdr.montecarlo import counts, layout, plan, runner
+from jaxfdr.montecarlo import layout, plan, runner, tail_sizes
 from jaxfdr.montecarlo.kernel import summarise_chunk
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.numerics.draws import key_for
@@ -74,8 +74,8 @@ def test_storey_runs_at_a_huge_n():
 
 @pytest.mark.parametrize(("trials", "prob"), [(0, 0.5), (9, 0), (9, 1), (950, 0.5), (10**12, 3e-11)])
 def test_binomial_tables(trials, prob):
-    fewest, most = counts.binomial_range(trials, prob, 1e-20)
-    law, cdf = stats.binom(trials, prob), counts.binomial_count(trials, prob, fewest, most).cdf
+    fewest, most = tail_sizes.binomial_range(trials, prob, 1e-20)
+    law, cdf = stats.binom(trials, prob), tail_sizes.binomial_count(trials, prob, fewest, most).cdf
     assert law.cdf(fewest - 1) + law.sf(most) < 2e-20
     np.testing.assert_allclose(cdf, law.cdf(fewest + np.arange(len(cdf))), atol=1e-9)
 
