@@ -92,6 +92,7 @@ def test_arithmetic_and_short_forms():
     assert repr(parse("jf.Means([3] * 2 + [-1 / 4, 10**2])")) == "Means(values=[3.0, 3.0, -0.25, 100.0])"
 
 
+@pytest.mark.slow
 def test_check_passes_and_names_the_device_and_its_speed(cli):
     code, out, _ = cli("check")
     assert (code, out.count("tests a second"), "MISS" in out) == (0, 3, False)

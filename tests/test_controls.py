@@ -15,6 +15,7 @@ SETTINGS = [
 
 @pytest.mark.accuracy
 @pytest.mark.parametrize(("model", "procedure"), SETTINGS, ids=repr)
+@pytest.mark.slow
 def test_controls_keep_the_risk_and_never_widen_its_error(model, procedure):
     sharp, plain = (jf.simulate(model, procedure, 1e6, controls=flag) for flag in (True, False))
     exact = jf.exact(model, procedure, tolerance=1e-6)
@@ -25,6 +26,7 @@ def test_controls_keep_the_risk_and_never_widen_its_error(model, procedure):
 
 
 @pytest.mark.parametrize(("model", "procedure"), SETTINGS, ids=repr)
+@pytest.mark.slow
 def test_controlled_intervals_cover(model, procedure):
     truth, runs = jf.exact(model, procedure, tolerance=1e-6).get("risk").estimate, 400
     rows = [jf.simulate(model, procedure, 2000, seed).get("risk") for seed in range(runs)]

@@ -151,6 +151,7 @@ def test_leaving_one_out_agrees_too(kind, procedures):
     assert_paths_agree(random_model(np.random.default_rng(kind), kind), procedures)
 
 
+@pytest.mark.slow
 def test_procedures_see_the_same_replicate(monkeypatch):
     model, rules = jf.Spikes(1e15, 1e9, 5), [jf.StepDown(0.5), jf.BH(0.5), jf.StepDown(0.5)]
     result = jf.simulate(model, rules, 2000)

@@ -146,6 +146,7 @@ def test_simulation_agrees_on_every_metric(model, procedure):
         lambda x: (jf.TwoPoint(50, x, 10 * x), jf.AlphaInvesting(jf.Geometric(x / 5), x, x)),
     ],
 )
+@pytest.mark.slow
 def test_gradients_match_finite_differences(build):
     def figure(x):
         result = jf.exact(*build(x), tolerance=1e-4)
@@ -187,6 +188,7 @@ def test_extremes():
 
 
 @pytest.mark.parametrize(("w0", "omega"), [(1, 1), (2, 0.5), (3, 0.9), (1.7, 0.3)])
+@pytest.mark.slow
 def test_the_bracket_holds_where_the_level_is_capped(w0, omega):
     for rule, level_of in (
         (jf.Universal(), universal_level),

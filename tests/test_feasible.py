@@ -19,6 +19,7 @@ ONE_SIDED = jf.AlphaInvesting(jf.Geometric(0.3), 0.5, 0.5, sides=1)
 @pytest.mark.parametrize(
     "case", REFERENCE["adaptive"] + REFERENCE["two_rules"], ids=lambda case: case["procedure"]
 )
+@pytest.mark.slow
 def test_reference_values(case):
     procedure, versus = parse(case["procedure"]), parse(case.get("versus", "None"))
     for each in case["support"]:
@@ -55,6 +56,7 @@ def cross(first, second):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_the_polygons_agree_and_hold_every_two_point_model(options):
     result = jf.feasible_set(UNIVERSAL, 30, **options)
     edges = np.roll(result.outer, -1, 0) - result.outer
@@ -131,6 +133,7 @@ def test_where_processes_tie_the_point_of_support_is_a_reachable_one():
         assert np.all(found.directions @ point - reaches <= 1e-3 * abs(found.directions) @ (1 + point))
 
 
+@pytest.mark.slow
 def test_one_one_sided_test_faces_both_signs():
     rule = jf.AlphaInvesting(jf.Geometric(0.3), 0.5, 0.5, sides=1)
     means = np.linspace(-20, 20, 40_001)
@@ -147,6 +150,7 @@ def test_one_one_sided_test_faces_both_signs():
     assert own.min() < own[means >= 0].min() - 0.01
 
 
+@pytest.mark.slow
 def test_a_one_sided_set_of_risks_is_unbounded_and_its_rejections_are_not():
     for refused in (
         lambda: jf.feasible_set(ONE_SIDED, 10),
@@ -171,6 +175,7 @@ def test_a_one_sided_set_of_risks_is_unbounded_and_its_rejections_are_not():
     assert "at least 0" in positive.rows[0].model and "at least 0" not in both.rows[0].model
 
 
+@pytest.mark.slow
 def test_a_one_sided_rival_bounds_the_worst_ratio():
     rival = jf.HardThreshold(1.5, sides=1)
     worst, positive = (
@@ -184,6 +189,7 @@ def test_a_one_sided_rival_bounds_the_worst_ratio():
     assert worst.plot().axes[0].get_ylabel() == "wealth"
 
 
+@pytest.mark.slow
 def test_rows_say_when_the_tolerance_is_not_met():
     rule = jf.AlphaInvesting(omega=0.2)
     assert set(jf.feasible_set(rule, 5).to_frame().figure_kind) == {"computed"}

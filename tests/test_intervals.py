@@ -28,8 +28,9 @@ def assert_covers(rows, truth):
     assert covered > 0.95 - 3 * math.sqrt(0.95 * 0.05 / len(rows)), (rows[0], truth, covered)
 
 
-@pytest.mark.parametrize("controls", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("controls", [True, False])
 @pytest.mark.parametrize(("model", "first", "second", "replicates"), NEARLY_EQUAL, ids=repr)
+@pytest.mark.slow
 def test_differences_and_ratios_of_nearly_equal_procedures(model, first, second, replicates, controls):
     exact = jf.exact(model, [first, second], tolerance=1e-7)
     runs = [jf.simulate(model, [first, second], replicates, seed, controls=controls) for seed in range(RUNS)]

@@ -22,6 +22,7 @@ def test_bounded_minimax_risk(bound, risk):
         assert len(result.plot().axes) == 2
 
 
+@pytest.mark.slow
 def test_a_second_moment_bound_gives_the_normal_prior():
     row = jf.least_favorable(jf.LpBall(2, 0.5)).get("risk")
     assert row.low <= 0.25 / 1.25 <= row.high < row.low + 1e-4
@@ -68,6 +69,7 @@ def test_tuning_faces_negative_means():
             jf.tune(unbounded, 5)
 
 
+@pytest.mark.slow
 def test_a_free_form_rule_beats_the_best_geometric_one():
     geometric = jf.tune(jf.AlphaInvesting(jf.Geometric(0.05), 0.5, 0.5), 100)
     for factor in (0.9, 1.1):

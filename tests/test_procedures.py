@@ -84,6 +84,7 @@ def test_penalised_lies_between_step_down_and_step_up(x64):
 
 
 @pytest.mark.parametrize(("n", "prob"), [(260, 0), (260, 0.2), (700, 0.04), (3000, 0.02)])
+@pytest.mark.slow
 def test_the_tail_bound_serves_every_selector(n, prob):
     procedures = [
         jf.StepDown(0.6),

@@ -51,6 +51,7 @@ def test_simulation_alone_comes_close(record):
 
 
 @pytest.mark.parametrize("procedure", [jf.BH(0.2), UNIVERSAL], ids=repr)
+@pytest.mark.slow
 def test_simulated_gradients_are_unbiased(x64, procedure):
     means = 3.0 * (np.arange(30) % 10 == 7)
     draws = gradients.whole_batteries(key_for(0, 0), 0, 40_000, 30)
@@ -100,6 +101,7 @@ class Screened(jf.Battery):
     [(jf.Storey(0.1), None), (jf.LORD(0.1), None), (jf.BH(0.1), jf.Equicorrelated(0.5)), (Screened(), None)],
     ids=repr,
 )
+@pytest.mark.slow
 def test_no_equal_spikes_are_worse(procedure, noise):
     found = jf.worst_case(procedure, 40, noise=noise, starts=2).rows[0]
     for count in (1, 2, 4, 10, 40):
@@ -130,6 +132,7 @@ def test_the_winner_is_in_its_set(within, over):
         assert result.value == pytest.approx(result.upper_bound, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_against_a_second_procedure_with_another_optimiser():
     result = jf.worst_case(jf.Bonferroni(), 50, versus=jf.BH(0.1), starts=1, optimizer=optax.sgd(0.01))
     simulated = jf.simulate(result.model, [jf.Bonferroni(), jf.BH(0.1)], 50_000, seed=1)
@@ -314,6 +317,7 @@ def test_tuning_against_millions_of_spikes():
 ONE_SIDED = jf.HardThreshold(2, sides=1)
 
 
+@pytest.mark.slow
 def test_flipping_alternate_signs_of_the_noise_changes_no_worst_case():
     rule = jf.AlphaInvesting(jf.Geometric(0.3), 0.5, 0.5)
     rows = [jf.worst_case(rule, 10, noise=jf.AR1(rho), objective="risk").rows[0] for rho in (0.9, -0.9)]

@@ -184,9 +184,7 @@ def counting_layout(groups: int, passes: int, replicates: int, device: Any) -> L
     size = 32 * groups * max(capacity, 16)
     if device.platform == "cpu":
         return Layout(
-            max(1, min(_next_power(256 // groups, 2, 32), _next_power((1 << 26) // size, 2, 1))),
-            groups,
-            capacity,
+            min(_next_power(512 // groups, 2, 32), _next_power((1 << 26) // size, 2, 1)), groups, capacity
         )
     lanes = min(
         _next_power(_memory_of(device) // (16 * size), 2, 1), _next_power(replicates, 4, 256), 1 << 18

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.numerics.elementary import exp2, log, log_ratio
-from jaxfdr.numerics.runtime import any_of, computed_once
+from jaxfdr.numerics.runtime import computed_once
 
 _LEAST_REJECTED_MEAN = 10  # the hat holds from here on
 _USUAL_TERMS, _MOST_TERMS = 22, 52  # a smaller mean reaches the second with a chance under 2^-60
@@ -31,14 +31,14 @@ def binomial(uniform: Uniforms, trials: Array, successes: Array, failures: Array
     rarer, commoner = jnp.minimum(successes, failures), jnp.maximum(successes, failures)
     odds = computed_once(rarer / jnp.maximum(commoner, 1e-300))
     is_large = trials * odds >= _LEAST_REJECTED_MEAN * (1 + odds)
-    needs_inversion = any_of(~is_large & (trials * odds > 0))
+    needs_inversion = (~is_large & (trials * odds > 0)).any()
     count = lax.cond(
         needs_inversion,
         lambda: _by_inversion(uniform(0), jnp.where(is_large, 0, trials), odds),
         lambda: 0 * odds,
     )
     count = lax.cond(
-        any_of(is_large),
+        is_large.any(),
         lambda: _by_rejection(uniform, trials, odds, jnp.where(is_large, -1, count)),
         lambda: count,
     )
@@ -62,8 +62,8 @@ def _by_inversion(uniform: Array, trials: Array, odds: Array) -> Array:
         # The masses may add up to a rounding error less than 1.
         return jnp.where(count < _MOST_TERMS, jnp.minimum(count, trials), 0)
 
-    count = computed_once(searched(_USUAL_TERMS))
-    return lax.cond(any_of(count == _USUAL_TERMS), searched_on, lambda: jnp.minimum(count, trials))
+    count = searched(_USUAL_TERMS)
+    return lax.cond((count == _USUAL_TERMS).any(), searched_on, lambda: jnp.minimum(count, trials))
 
 
 def _stirling_error(x: Array) -> Array:
@@ -111,7 +111,7 @@ def _by_rejection(uniform: Uniforms, trials: Array, odds: Array, count: Array) -
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         channel, count = state
-        u = computed_once(uniform(channel) - 0.5)
+        u = uniform(channel) - 0.5
         steepness = 1 / (0.5 - jnp.abs(u))
         offset = computed_once(jnp.floor((2 * hat.bend * steepness + hat.width) * u + hat.centre))
         height = computed_once(log(uniform(channel + 1) * hat.height / (hat.bend * steepness**2 + hat.width)))
@@ -123,4 +123,4 @@ def _by_rejection(uniform: Uniforms, trials: Array, odds: Array, count: Array) -
         accepted = (k >= 0) & (rest >= 0) & (height <= offset * hat.slope + hat.mode_error - gained - lost)
         return channel + 2, jnp.where((count < 0) & accepted, k, count)
 
-    return lax.while_loop(lambda state: any_of(state[1] < 0), attempt, (jnp.uint32(1), count))[1]
+    return lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (jnp.uint32(1), count))[1]

@@ -143,7 +143,7 @@ def precise_tail(z: Array) -> Array:
 def precise_cutoff(level: Array, sides: int) -> Array:
     """`cutoff` of a float64, by one of Halley's steps from `fast_cutoff`."""
     level = jnp.minimum(level, 1)
-    tail = computed_once(level / 2 if sides == 2 else jnp.minimum(level, 1 - level))
+    tail = level / 2 if sides == 2 else jnp.minimum(level, 1 - level)
     z = computed_once(fast_cutoff(2 * tail, 2).astype(float))
     step = computed_once(_mills_ratio(z) - tail / precise_density(z))
     size = jnp.where(tail > SMALLEST_LEVEL, jnp.maximum(z + step * (1 + z * step / 2), 0), jnp.inf)

@@ -125,11 +125,6 @@ def computed_together(first: jax.Array, second: jax.Array) -> tuple[jax.Array, j
     return lax.platform_dependent(first, second, cpu=as_one, default=lambda *words: words)
 
 
-def any_of(marks: jax.Array) -> jax.Array:
-    """`marks.any()`, in a form that a CPU runs on whole vectors."""
-    return marks.any() if marks.size % 32 else computed_once(marks.reshape(-1, 32).max(0)).any()
-
-
 def keep_freed_memory() -> None:
     """Lets blocks reuse each other's memory. Fresh pages for each would double the time.
 
