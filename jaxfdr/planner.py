@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxfdr.analytic.factor import factor_loadings
 from jaxfdr.analytic.recipes import Chain, ClosedForm, Recipe, Recursion
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
@@ -234,7 +233,7 @@ def exact_obstacle(model: Any, procedure: Procedure, quadrature: bool = False) -
     recipe = RECIPES.get(procedure.form)
     if model.mean_law is MeanLaw.NONE or not model.is_additive:
         return f"under {type(model).__name__}"
-    loadings = factor_loadings(model) if quadrature else None
+    loadings = model.factor_loadings() if quadrature else None
     if not model.noise_law.is_standard and loadings is None:
         return f"under {type(model.noise).__name__} noise".replace("GroupFactors noise", "several factors")
     if recipe is None:

@@ -13,22 +13,13 @@ from jaxfdr.analytic.recipes import BatteryRecipe, Recipe, bracketed_totals
 from jaxfdr.analytic.windows import MOST_WORK, require_within_reach
 from jaxfdr.core.errors import InputError
 from jaxfdr.models.groups import GroupLaw
-from jaxfdr.models.noise import Equicorrelated, GroupFactors
-
-
-def factor_loadings(model: Any) -> Any:
-    """The loading of every group of the model's law, or of each. None unless there is one common factor."""
-    noise = model.noise
-    if isinstance(noise, Equicorrelated):
-        return noise.rho**0.5
-    return noise.loadings[:, 0] if isinstance(noise, GroupFactors) and noise.has_one_factor else None
 
 
 @jax.jit
 def _loaded_law(model: Any) -> GroupLaw:
     groups = model.group_law()
     return groups._replace(
-        loadings=jnp.broadcast_to(factor_loadings(model), groups.counts.shape).astype(float)
+        loadings=jnp.broadcast_to(model.factor_loadings(), groups.counts.shape).astype(float)
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxfdr.analytic.batteries import RECIPROCAL_ERROR, Totals
-from jaxfdr.analytic.factor import factor_loadings, integrated
+from jaxfdr.analytic.factor import integrated
 from jaxfdr.analytic.recipes import BatteryRecipe, Recipe, Recursion, bracketed_totals, require_positive_level
 from jaxfdr.analytic.refine import Refined, refine
 from jaxfdr.core.errors import InputError
@@ -74,7 +74,7 @@ def _battery_metrics(
 ) -> tuple[Refined, Recipe]:
     require_positive_level(model, procedure)
     recipe: Recipe
-    if has_factor := factor_loadings(model) is not None:
+    if has_factor := model.factor_loadings() is not None:
         recipe, totals, slips = integrated(kind, model, procedure, tolerance)
     else:
         recipe = kind.for_law(model, procedure)

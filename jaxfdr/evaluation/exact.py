@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfdr.analytic.factor import OverFactor, factor_loadings
+from jaxfdr.analytic.factor import OverFactor
 from jaxfdr.analytic.figures import refined_metrics
 from jaxfdr.analytic.recipes import Chain
 from jaxfdr.analytic.refine import Refined, error_note
@@ -140,6 +140,6 @@ def _computed(
             ]
             met &= refined.met
             report(1)
-    outer = "" if factor_loadings(model) is None else f", with {OverFactor.method}"
+    outer = "" if model.factor_loadings() is None else f", with {OverFactor.method}"
     why = " ".join(f"{each} is computed by {_plan(model, each).method}{outer}." for each in procedures)
     return Result(tuple(rows), f"Exact; {error_note(met)}", why=why, names=tuple(map(repr, procedures)))

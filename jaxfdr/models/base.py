@@ -39,6 +39,9 @@ class Model(EvidenceModel):
     def noise_law(self) -> NoiseLaw:
         return self.noise.law
 
+    def factor_loadings(self) -> Any:
+        return self.noise.equal_loading
+
     def count_law(self) -> CountLaw | None:
         loadings = self.noise.common_loadings
         if loadings is None or self.mean_law is MeanLaw.NONE:

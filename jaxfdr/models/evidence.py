@@ -103,6 +103,7 @@ class BaseModel(Spec):
             "marginal",
             "signals",
             "count_law",
+            "factor_loadings",
             "is_shared",
             "is_additive",
             "is_hosted",
@@ -137,6 +138,10 @@ class BaseModel(Spec):
 
     def signals(self) -> Signals | None:
         """The law of the non-zero means, if it has that form."""
+        return None
+
+    def factor_loadings(self) -> Any:
+        """If there is just one common factor, the loading of all the groups of `group_law`, or of each."""
         return None
 
     def count_law(self) -> CountLaw | None:

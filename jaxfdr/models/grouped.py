@@ -94,6 +94,11 @@ class Groups(Model):
         source = dataclasses.replace(self, sizes=self.sizes[order], means=self.means[order])
         return Signals(source, int(self.sizes[self.means != 0].sum()))
 
+    def factor_loadings(self) -> Any:
+        if isinstance(self.noise, GroupFactors) and self.noise.has_one_factor:
+            return self.noise.loadings[:, 0]
+        return super().factor_loadings()
+
     def count_law(self) -> CountLaw | None:
         if not isinstance(self.noise, GroupFactors):
             return super().count_law()

@@ -22,7 +22,7 @@ class Noise(Spec):
     """Draws the noise of each tile in turn, in units of sigma."""
 
     sealed: ClassVar = dict.fromkeys(
-        ("law", "has_one_factor", "one_factor", "common_loadings", "factor_weights"),
+        ("law", "has_one_factor", "one_factor", "common_loadings", "equal_loading", "factor_weights"),
         "define init and draw alone",
     )
 
@@ -49,6 +49,11 @@ class Noise(Spec):
     def common_loadings(self) -> np.ndarray | None:
         """If tests are normal and independent given some factors: loadings for all, or for each test."""
         return np.zeros((1, 0)) if self.law.is_standard else None
+
+    @property
+    def equal_loading(self) -> Any:
+        """The loading of every test on one common factor, if they have the same."""
+        return None
 
     def factor_weights(self, n: int) -> np.ndarray:
         """For each common factor, the sum of its squared loadings over n tests."""
@@ -121,6 +126,10 @@ class Equicorrelated(Noise):
     @property
     def common_loadings(self) -> np.ndarray:
         return np.sqrt([[self.rho]])
+
+    @property
+    def equal_loading(self) -> Any:
+        return self.rho**0.5
 
     def one_factor(self, draws: Draws) -> tuple[Array, None]:
         return jnp.sqrt(self.rho), None
