@@ -196,12 +196,10 @@ def _factors_to_stratify(model: Any, procedures: Sequence[Procedure], path: Path
     """All the common factors, or none. Their weights add a fifth to the variance that they do not cause."""
     if path.counting_cost:
         return path.source.loadings.shape[1]
-    if not model.is_additive or model.noise_law.independent:
-        return 0
     # `replicate` must be able to replay whatever a user's battery saw.
     if path.on_arrays or any(each.form is Form.WHOLE for each in procedures):
         return 0
-    weights = model.noise.factor_weights(model.n)
+    weights = model.factor_weights()
     return len(weights) if len(weights) <= 2 and weights.sum() >= _LEAST_STRATIFIED_WEIGHT else 0
 
 

@@ -178,7 +178,7 @@ def test_another_procedure_in_the_call_changes_no_figure():
 
 def test_a_sweep_compiles_once(compilations):
     def run(n, count, height, rate):
-        jf.simulate(jf.Spikes(n, count, height), jf.BH(rate), 100 + count)
+        jf.simulate(jf.Spikes(n, count, height), jf.BH(rate), 100 + count, method="tail")
         jf.simulate(jf.TwoPoint(n, rate, height), jf.AlphaInvesting(jf.Geometric(rate), omega=rate), 100)
 
     run(1000, 50, 3.0, 0.1)

@@ -42,6 +42,9 @@ class Model(EvidenceModel):
     def factor_loadings(self) -> Any:
         return self.noise.equal_loading
 
+    def factor_weights(self) -> np.ndarray:
+        return self.noise.factor_weights(self.n)
+
     def count_law(self) -> CountLaw | None:
         loadings = self.noise.common_loadings
         if loadings is None or self.mean_law is MeanLaw.NONE:

@@ -103,6 +103,7 @@ class BaseModel(Spec):
             "marginal",
             "signals",
             "count_law",
+            "factor_weights",
             "factor_loadings",
             "is_shared",
             "is_additive",
@@ -143,6 +144,10 @@ class BaseModel(Spec):
     def factor_loadings(self) -> Any:
         """If there is just one common factor, the loading of all the groups of `group_law`, or of each."""
         return None
+
+    def factor_weights(self) -> np.ndarray:
+        """The sum of the squared loadings on each common factor that `first_state_given` can set."""
+        return np.zeros(0)
 
     def count_law(self) -> CountLaw | None:
         """The law of the tests with their order forgotten, if they fall into a few groups."""
