@@ -95,7 +95,7 @@ def test_arithmetic_and_short_forms():
 @pytest.mark.slow
 def test_check_passes_and_names_the_device_and_its_speed(cli):
     code, out, _ = cli("check")
-    assert (code, out.count("tests a second"), "MISS" in out) == (0, 3, False)
+    assert (code, out.count("tests a second"), "MISS" in out) == (0, 4, False)
     assert "cpu" in out.splitlines()[0]
 
 
