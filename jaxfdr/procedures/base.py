@@ -102,6 +102,10 @@ class Procedure(Spec):
         """What else `apply` shows: numbers, or arrays with a value for each test."""
         return {}
 
+    def for_evalues(self) -> "Procedure | None":
+        """For a rule on e-values, the procedure that makes its decisions from the p-values min(1, 1/e)."""
+        return None
+
 
 class Battery(Procedure):
     """Any procedure that sees all its tests at once. A rule that is given by its levels is faster."""
