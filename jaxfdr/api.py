@@ -61,11 +61,13 @@ from jaxfdr.procedures.penalized import (
     TibshiraniKnight,
 )
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
+from jaxfdr.search.audit import Audit, audit
 from jaxfdr.search.favorable import LeastFavorable, least_favorable
 from jaxfdr.search.feasible import FeasibleSet, feasible_set, support
+from jaxfdr.search.outcome import WorstCase
 from jaxfdr.search.space import Space
 from jaxfdr.search.tuning import Tuning, tune
-from jaxfdr.search.worst import WorstCase, maximize, worst_case
+from jaxfdr.search.worst import maximize, worst_case
 from jaxfdr.selection.candidates import interactions, select
 from jaxfdr.selection.selector import Selector
 from jaxfdr.study.cluster import Cluster

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxfdr.core.errors import InputError
 
-_CALLS = ("model", "procedure", "within", "versus", "noise")
+_CALLS = ("model", "procedure", "within", "versus", "noise", "under")
 
 
 def call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -> Any:
@@ -24,6 +24,8 @@ def call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -
                 given[name] = _labelled(text, read, names)
             elif name in (*_CALLS, "objective"):
                 given[name] = read(text, names)
+            elif name == "subject_to":
+                given[name] = _limits(text, names)
         result = function(**given | others)
     if options.get("why"):
         print(result.why, file=sys.stderr)
@@ -61,3 +63,13 @@ def _labelled(texts: list[str], read: Callable[..., Any], names: dict[str, Any])
     if len(set(labels)) < len(labels):
         raise InputError(f"The label {max(labels, key=labels.count)} is given twice.")
     return dict(zip(labels, values, strict=True))
+
+
+def _limits(texts: list[str], names: dict[str, Any]) -> dict[Any, Any]:
+    """Each metric's limit, from texts such as fdr=0.05."""
+    from jaxfdr.core.text import parse, parse_metric
+
+    parts = [text.rpartition("=") for text in texts]
+    if not all(metric.strip() and limit.strip() for metric, _, limit in parts):
+        raise InputError("--subject-to takes a metric and its limit, such as fdr=0.05.")
+    return {parse_metric(metric.strip(), names): parse(limit.strip(), names) for metric, _, limit in parts}

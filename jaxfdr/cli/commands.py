@@ -44,7 +44,9 @@ Within = Annotated[str | None, Option(metavar="SET", help="Such as 'Box(2)' or '
 Versus = Annotated[str | None, Option(metavar="PROCEDURE", help="A rival in the oracle's place.")]
 NoiseText = Annotated[str | None, Option("--noise", help="Such as 'Equicorrelated(rho=0.5)'.")]
 Signs = Annotated[str, Option(help="both, or positive for means of at least 0.")]
-Objective = Annotated[str, Option(help="The metric to maximise, such as inflation, fdr or your function.")]
+Objective = Annotated[str, Option(help="A metric, such as inflation, fdr, power or your function.")]
+Dependence = Annotated[str, Option(help="none, or equicorrelated or factor to search the correlations too.")]
+Signal = Annotated[float | None, Option(help="The size of every non-zero mean, for the least power.")]
 Why = Annotated[bool, Option("--why", help="Say why this path was taken, and what would be faster.")]
 Form = Annotated[Format, Option("--format", case_sensitive=False, help="How to print the result.")]
 Plot = Annotated[Path | None, Option(callback=check_plot_path, help="Save a plot as .png, .pdf or .svg.")]
@@ -134,12 +136,17 @@ def exact(
 def worst_case(
     procedure: ProcedureText,
     n: Size,
-    over: Annotated[str, Option(help="means, prior or adaptive.")] = "means",
+    over: Annotated[str, Option(help="means, groups, prior or adaptive.")] = "means",
     within: Within = None,
     signs: Signs = "both",
     objective: Objective = "inflation",
     versus: Versus = None,
     noise: NoiseText = None,
+    dependence: Dependence = "none",
+    signal: Signal = None,
+    least: Annotated[
+        bool | None, Option("--least/--largest", help="Which value is worst; by default the least for power.")
+    ] = None,
     engine: Annotated[str, Option(help="auto, or simulation to switch exact risks off.")] = "auto",
     starts: Annotated[int, Option(help="How many starts climb to the end.")] = 4,
     seed: Seed = 0,
@@ -147,7 +154,7 @@ def worst_case(
     form: Form = Format.table,
     plot: Plot = None,
 ) -> None:
-    """Find the means, prior or process under which a procedure does worst."""
+    """Find the means, dependence, prior or process under which a procedure does worst."""
     emit(call(jf.worst_case, locals()), form, plot)
 
 
@@ -158,12 +165,20 @@ def tune(
     parameter: Annotated[
         list[str] | None, Option(help="A parameter to tune, such as psi; repeatable.")
     ] = None,
-    over: Annotated[str | None, Option(help="means, prior or adaptive.")] = None,
+    over: Annotated[str | None, Option(help="means, groups, prior or adaptive.")] = None,
     within: Within = None,
     signs: Signs = "both",
-    objective: Objective = "inflation",
+    objective: Annotated[
+        str | None, Option(help="A metric; by default inflation, or power with --subject-to.")
+    ] = None,
     versus: Versus = None,
     noise: NoiseText = None,
+    dependence: Dependence = "none",
+    signal: Signal = None,
+    subject_to: Annotated[
+        list[str] | None, Option(metavar="METRIC=LIMIT", help="A promise, such as fdr=0.05; repeatable.")
+    ] = None,
+    under: Annotated[str | None, Option(metavar="MODEL", help="Take the objective under this model.")] = None,
     seed: Seed = 0,
     module: Module = None,
     form: Form = Format.table,

@@ -85,6 +85,7 @@ class Metric:
     With a `denominator` it is a ratio of means: (above + E numerator) / (below + E denominator).
     Its intervals keep between `smallest` and `largest`. `event` takes the mean outcome, and says how
     much one decision changes the numerator, so that intervals can allow for events that were not seen.
+    `is_benefit` marks a metric such as power, whose worst case is its least value.
     """
 
     name: str
@@ -96,6 +97,7 @@ class Metric:
     smallest: float = -math.inf
     largest: float = math.inf
     event: Callable[[Outcome], Any] | None = None
+    is_benefit: bool = False
     scale: Any = dataclasses.field(default=1.0, repr=False)
 
     @property
@@ -135,7 +137,7 @@ def usual_metrics(eta: Any = 1.0, loss_unit: Any = 1.0) -> dict[str, Metric]:
         Metric("fdr", "false_share", event=_one_of_the_rejections, **share),
         Metric("mfdr", "false_rejections", "rejections", below=eta, **share),
         Metric("fwer", "any_false", **share),
-        Metric("power", "true_rejections", "non_nulls", **share),
+        Metric("power", "true_rejections", "non_nulls", is_benefit=True, **share),
         Metric("rejections", "rejections", smallest=0),
         Metric("false_rejections", "false_rejections", smallest=0),
         Metric("risk", "loss", smallest=0, scale=loss_unit),

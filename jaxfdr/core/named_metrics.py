@@ -23,8 +23,10 @@ def _missed_share(outcome: Outcome) -> Any:
 
 _NAMED = (
     Metric("fnr", _missed_share, event=lambda mean: 1 / (1 + mean.tests - mean.rejections), **_CHANCE),
-    Metric("any_power", lambda outcome: outcome.true_rejections > 0, **_CHANCE),
-    Metric("all_power", lambda outcome: outcome.true_rejections == outcome.non_nulls, **_CHANCE),
+    Metric("any_power", lambda outcome: outcome.true_rejections > 0, is_benefit=True, **_CHANCE),
+    Metric(
+        "all_power", lambda outcome: outcome.true_rejections == outcome.non_nulls, is_benefit=True, **_CHANCE
+    ),
     Metric("sign_errors", "sign_errors", smallest=0),
 )
 

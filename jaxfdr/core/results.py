@@ -173,14 +173,18 @@ class Result:
 
     def _repr_html_(self) -> str:
         text = repr(self)
-        table = self._table(None).html(caption=text.partition("\n")[0])
+        table = self._table(None).html(caption=" ".join(self._opening()[0].split()))
         return f"{table}\n<details><summary>As text</summary><pre>{html.escape(text)}</pre></details>"
+
+    def _opening(self) -> list[str]:
+        """The lines above the figures."""
+        return [shorten(row.model) for row in self.rows[:1]] + [self.note]
 
     def __repr__(self) -> str:
         header = ["metric", *NUMBERS]
         columns = zip(header, *map(rounded_cells, self.rows), strict=True)
         widths = [max(map(len, column)) for column in columns]
-        lines = [shorten(row.model) for row in self.rows[:1]] + [self.note]
+        lines = self._opening()
         for procedure, rows in groupby(self.rows, lambda row: row.procedure):
             lines += ["", shorten(procedure, _WIDEST_PROCEDURE)]
             for name, *numbers in [header, *map(rounded_cells, rows)]:

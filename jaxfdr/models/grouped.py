@@ -12,7 +12,7 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import checked
 from jaxfdr.models.base import HEIGHTS, Model
 from jaxfdr.models.evidence import SIZES, MeanLaw, Signals
-from jaxfdr.models.groups import CountLaw, GroupLaw
+from jaxfdr.models.groups import MOST_COUNTED_GROUPS, CountLaw, GroupLaw
 from jaxfdr.models.noise import GroupFactors, Independent
 from jaxfdr.numerics.draws import Draws
 from jaxfdr.numerics.elementary import group_of
@@ -100,6 +100,12 @@ class Groups(Model):
         return super().factor_loadings()
 
     def count_law(self) -> CountLaw | None:
+        is_loaded = isinstance(self.noise, GroupFactors)
+        is_small = len(self.sizes) <= MOST_COUNTED_GROUPS and self.loadings.size <= 2 * len(self.sizes)
+        if not self.sizes.all() and is_small and (is_loaded or self.noise_law.is_standard):
+            # Empty groups keep their rows, so that models of one length share their compiled code.
+            loadings = self.loadings.reshape(len(self.sizes), -1)[:, : None if is_loaded else 0]
+            return CountLaw(self.sizes.astype(float), self.means / self.sigma, loadings)
         if not isinstance(self.noise, GroupFactors):
             return super().count_law()
         return CountLaw.of(self.sizes, self.means / self.sigma, self.noise.loadings)

@@ -8,13 +8,18 @@ from scipy import special
 from jaxfdr.analytic.adaptive_means import AdaptiveMeans
 from jaxfdr.core.results import draw
 from jaxfdr.data.live import LiveStream
+from jaxfdr.evaluation.proportions import false_shares
 from jaxfdr.models.fixed import Spikes
+from jaxfdr.models.grouped import Groups
 from jaxfdr.plots.style import Figure, line, new_figure, plain, series
+from jaxfdr.search.audit import Audit
 from jaxfdr.search.favorable import LeastFavorable
+from jaxfdr.search.outcome import WorstCase
 from jaxfdr.search.tuning import Tuning
-from jaxfdr.search.worst import WorstCase
+from jaxfdr.search.wording import counted
 
-_WIDE = (9.5, 3.8)
+_WIDE, _WIDER = (9.5, 3.8), (12.5, 3.8)
+_MOST_SHOWN_GROUPS = 10
 _COLOUR = series(0)["color"]
 _MOST_SHOWN_TIMES = 1000
 _LARGEST_SHADED_MEAN = 45  # one far above any cutoff would wash out the rest
@@ -36,6 +41,49 @@ def _prior(axes: Any, atoms: np.ndarray, weights: np.ndarray) -> None:
     axes.set(xlabel="mean", ylabel="prior probability", yscale="log" if spans_decades else "linear")
 
 
+def _groups(axes: Any, model: Groups) -> None:
+    """A row for each group, as their sizes can differ a billionfold."""
+    rows = np.arange(len(model.sizes))
+    axes.barh(rows, model.means, height=0.5, color=_COLOUR)
+    axes.plot(model.means, rows, "o", color=_COLOUR, markersize=3.5)
+    labels = [counted(size, "test") for size in model.sizes]
+    if model.loadings.any():
+        loadings = (", ".join(f"{each:g}" for each in np.ravel(row)) for row in model.loadings)
+        labels = [f"{label}\nloading {text}" for label, text in zip(labels, loadings, strict=True)]
+    axes.set_yticks(rows, labels)
+    axes.set(xlabel="mean of each group", ylim=(len(rows) - 0.5, -0.5))
+
+
+def _winner(axes: Any, result: Any) -> None:
+    model = result.model
+    if isinstance(model, Groups) and len(model.sizes) <= _MOST_SHOWN_GROUPS:
+        _groups(axes, model)
+    elif isinstance(model, Spikes | Groups):
+        means, counts = model.marginal()
+        order = np.argsort(-abs(means), kind="stable")
+        axes.stairs(means[order], 1 + np.append(0, counts[order].cumsum()), baseline=None, color=_COLOUR)
+        axes.set(xscale="log", xlabel="tests, largest mean first", ylabel="mean")
+    elif hasattr(result, "atoms"):
+        _prior(axes, result.atoms, result.weights)
+    elif hasattr(result, "means"):
+        _means(axes, result.means)
+        axes.set(xlabel="test, counted from 0", ylabel="mean")
+    else:
+        axes.text(0, 0.5, plain(repr(model), width=50))
+        axes.set_axis_off()
+
+
+def _false_shares(axes: Any, result: Any) -> None:
+    """A mean near its limit can hide rare replicates in which most discoveries are false."""
+    shares, counts = false_shares(result.model, result.procedure)
+    edges = np.linspace(-0.0125, 1.0125, 42)
+    axes.hist(shares, edges, weights=counts / counts.sum(), color=_COLOUR, log=True, rwidth=0.85)
+    fdr = result.get("fdr").estimate
+    axes.axvline(fdr, label=f"its mean, the FDR: {fdr:.4g}", **line(1))
+    axes.set(xlabel="false discovery proportion", ylabel=f"share of {int(counts.sum()):,} replicates")
+    axes.legend(fontsize=8)
+
+
 def _title(result: Any, what: str) -> str:
     row = result.rows[0]
     return f"{row.procedure}\n{what}: {row.metric} {row.estimate:.4g} ± {(row.high - row.low) / 2:.1g}"
@@ -43,29 +91,32 @@ def _title(result: Any, what: str) -> str:
 
 @draw.register
 def plot_search(result: WorstCase) -> Figure:
-    """The winner, and each start's best score by round."""
+    """The winner, for an error rate its false discovery proportions, and each start's best score by round."""
     if isinstance(result.model, AdaptiveMeans):
         return plot_process(result)
-    figure, (winner, progress) = new_figure(_title(result, "The worst found"), 1, 2, _WIDE)
-    model = result.model
-    if isinstance(model, Spikes):
-        winner.stairs([model.height, 0], [1, model.count + 1, model.n + 1], baseline=None, color=_COLOUR)
-        winner.set(xscale="log", xlabel="tests, largest mean first", ylabel="mean")
-    elif hasattr(result, "atoms"):
-        _prior(winner, result.atoms, result.weights)
-    elif not hasattr(result, "means"):
-        winner.text(0, 0.5, plain(repr(model), width=50))
-        winner.set_axis_off()
-    else:
-        _means(winner, result.means)
-        winner.set(xlabel="test, counted from 0", ylabel="mean")
+    is_rate = "fdr" in (row.metric for row in result.rows)
+    size = _WIDER if is_rate else _WIDE
+    figure, (winner, *shares, progress) = new_figure(_title(result, "The worst found"), 1, 2 + is_rate, size)
+    _winner(winner, result)
+    if is_rate:
+        _false_shares(shares[0], result)
     for index, history in enumerate(result.histories):
         progress.plot(history, label=f"start {index + 1}", markersize=3, **series(index))
     if result.upper_bound is not None:
         progress.axhline(result.upper_bound, color="0.4", linewidth=1, label="upper bound")
-    progress.set(xlabel="round (the last is the gradient ascent)", ylabel=plain(result.rows[0].metric))
+    progress.set(xlabel="round (the last is the final ranking)", ylabel=plain(result.rows[0].metric))
     progress.xaxis.get_major_locator().set_params(integer=True)
     progress.legend(fontsize=8)
+    return figure
+
+
+@draw.register
+def plot_audit(result: Audit) -> Figure:
+    """The model of the verdict, and its false discovery proportions."""
+    verdict = f"{'Violates' if result.violated else 'No violation found of'} the claim {result.claim:g}"
+    figure, (winner, shares) = new_figure(_title(result, verdict), 1, 2, _WIDE)
+    _winner(winner, result)
+    _false_shares(shares, result)
     return figure
 
 
@@ -129,7 +180,9 @@ def plot_least_favorable(result: LeastFavorable) -> Figure:
 
 @draw.register
 def plot_tuning(result: Tuning) -> Figure:
-    """The worst case of each iterate."""
+    """The worst case of each iterate or, under promises, that of the first promise."""
+    if result.promises:
+        return plot_search(next(iter(result.promises.values())))
     figure, (axes,) = new_figure(_title(result, "Tuned worst case"))
     axes.plot(result.history, markersize=2, **series(0))
     axes.set(xlabel="iteration", ylabel=plain(f"worst {result.rows[0].metric}"))

@@ -40,6 +40,7 @@ def adaptive_value(adversary: Adversary, metric: Metric) -> Refined:
 def upper_bound(problem: Problem) -> float | None:
     """A value that no fixed means and no prior in the set can exceed, or None."""
     has_bound = problem.metric.name in RISK_METRICS and isinstance(problem.over, str)
+    has_bound &= problem.dependence == "none" and not problem.least
     if not (problem.allows_exact and has_bound and all(each.has_known_risk for each in problem.procedures)):
         return None
     if all(each.form is Form.SINGLE_STEP for each in problem.procedures):

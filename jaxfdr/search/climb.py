@@ -68,20 +68,40 @@ class Climber:
         return Climb(self.current, history)
 
 
-def climbs(objective: Objective, starts: int, report: Callable[[float], None]) -> list[Climb]:
-    """Scans, and climbs from the best `starts`. `report` is told each share of the work that is done."""
+def scan(objective: Objective, report: Callable[[float], None]) -> list[tuple[int, Any]]:
+    """Each row with its best start, best first. `report` is told each share of the work that is done."""
     rows = [list(map(objective.space.projected, row)) for row in objective.space.starts()]
     leaders = []
     for row in rows:
         leaders.append(row[objective.scores(row, ROUGH).argmax()])
-        report(0.25 / len(rows))
+        report(1 / len(rows))
     scores = objective.scores(leaders, CAREFUL)
-    found = []
-    for index in _best_first(scores)[: min(starts, np.isfinite(scores).sum())]:
-        found.append(Climber(objective, leaders[index], np.random.default_rng([objective.seed, index])).run())
-        report(0.75 / starts)
-    if not found:
+    if not np.isfinite(scores).any():
         raise InputError(f"The metric {objective.metric.name} is undefined at every start of the search.")
+    return [(index, leaders[index]) for index in _best_first(scores)[: np.isfinite(scores).sum()]]
+
+
+def climbs(objective: Objective, starts: int, report: Callable[[float], None]) -> list[Climb]:
+    """Scans, and climbs from the best `starts`."""
+    found = []
+    for row, start in scan(objective, lambda share: report(0.25 * share))[:starts]:
+        found.append(Climber(objective, start, np.random.default_rng([objective.seed, row])).run())
+        report(0.75 / starts)
+    return found
+
+
+def search(
+    objective: Objective,
+    starts: int,
+    optimizer: Any,
+    report: Callable[[float], None],
+    rivals: Iterable[Any] = (),
+) -> list[Climb]:
+    """All the stages, with the best first. `rivals` are points that compete at the end."""
+    found = ascended(objective, climbs(objective, starts, lambda share: report(0.8 * share)), optimizer)
+    found += [Climb(each, []) for each in (*objective.space.proposals(optimizer), *rivals)]
+    found = ranked(objective, found)
+    report(0.2)
     return found
 
 

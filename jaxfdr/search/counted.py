@@ -1,6 +1,7 @@
-"""Scores on the counts path, each with a standard error that tells a climb how fine a gain is real."""
+"""Simulated scores, each with a standard error that tells a climb how fine a gain is real."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +28,7 @@ _ENOUGH = {ROUGH: 5e-3, CAREFUL: 1e-4, DECISIVE: 1e-5}
 _HOPELESS = 5  # standard errors
 
 
-class _Figure(NamedTuple):
+class Figure(NamedTuple):
     value: float
     stderr: float
 
@@ -36,8 +37,32 @@ class _Figure(NamedTuple):
         return self.stderr / abs(self.value) if self.value else math.inf
 
 
-class CountedObjective(Objective):
-    """A replicate with millions of spikes is an average already, so a short pilot is often enough."""
+class SimulatedObjective(Objective, ABC):
+    """Scores with all that `simulate` has to sharpen them."""
+
+    @abstractmethod
+    def _setup(self, point: Any) -> Setup: ...
+
+    def _count(self, setup: Setup, effort: int) -> int:
+        return max(self.replicates(effort, setup.plan.tests), _FEWEST_REPLICATES)
+
+    def _simulated(self, point: Any, effort: int) -> Figure:
+        def compute() -> tuple[float, float]:
+            setup = self._setup(point)
+            chunks = setup.summaries(self.draw_seed, range(self._count(setup, effort)), [current_device()])
+            result = setup.result(merged(chunks, lambda _: None), self.seed)
+            row = result.get(self.metric.name, 0) if self.versus is None else result.risk_ratio(0, 1)
+            return (
+                (self.sign * row.estimate, np.nan_to_num(row.stderr))
+                if np.isfinite(row.estimate)
+                else (-np.inf, 0)
+            )
+
+        return Figure(*map(float, self.recall("counted", *jax.tree.leaves(point), effort, compute=compute)))
+
+
+class CountedObjective(SimulatedObjective):
+    """For the counts path. A replicate with millions of spikes is an average, so a pilot is often enough."""
 
     def score(self, point: Any, effort: int, simulated: bool = False) -> float:
         return self._figure(point, effort, simulated).value
@@ -59,14 +84,14 @@ class CountedObjective(Objective):
         setup = self._setup(point)
         return setup.run(self._count(setup, DECISIVE // _PILOT_SHARE), self.seed, lambda _: None)
 
-    def _figure(self, point: Any, effort: int, simulated: bool = False) -> _Figure:
+    def _figure(self, point: Any, effort: int, simulated: bool = False) -> Figure:
         pilot = self._pilot(point, effort, simulated)
         is_enough = pilot.relative_error < _ENOUGH[effort] or self._is_computed(point, effort, simulated)
         return pilot if is_enough else self._simulated(point, effort)
 
-    def _pilot(self, point: Any, effort: int, simulated: bool = False) -> _Figure:
+    def _pilot(self, point: Any, effort: int, simulated: bool = False) -> Figure:
         if self._is_computed(point, effort, simulated):
-            return _Figure(super().score(point, effort), 0)
+            return Figure(super().score(point, effort), 0)
         return self._simulated(point, effort // _PILOT_SHARE)
 
     def _is_computed(self, point: Any, effort: int, simulated: bool) -> bool:
@@ -79,16 +104,3 @@ class CountedObjective(Objective):
         # One path saves compiling, but a penalised rule counts slowly among few spikes.
         method = "auto" if any(each.form is Form.PENALIZED for each in procedures) else "counts"
         return Setup.of(model, procedures, self.scoring, PLANNED_REPLICATES, method, controls=controls)
-
-    def _count(self, setup: Setup, effort: int) -> int:
-        return max(self.replicates(effort, setup.plan.tests), _FEWEST_REPLICATES)
-
-    def _simulated(self, point: Any, effort: int) -> _Figure:
-        def compute() -> tuple[float, float]:
-            setup = self._setup(point)
-            chunks = setup.summaries(self.draw_seed, range(self._count(setup, effort)), [current_device()])
-            result = setup.result(merged(chunks, lambda _: None), self.seed)
-            row = result.get(self.metric.name, 0) if self.versus is None else result.risk_ratio(0, 1)
-            return (row.estimate, np.nan_to_num(row.stderr)) if np.isfinite(row.estimate) else (-np.inf, 0)
-
-        return _Figure(*map(float, self.recall("counted", *jax.tree.leaves(point), effort, compute=compute)))

@@ -16,7 +16,6 @@ from jaxfdr.search.space import Space
 
 _MOST_GROUPS = 3  # each number of groups is compiled anew
 _STAIRS, _RUNGS = 24, 12
-_TOWARD_ZERO = decimal.Context(prec=8, rounding=decimal.ROUND_DOWN)
 
 
 class Grouping(NamedTuple):
@@ -34,9 +33,10 @@ class Grouping(NamedTuple):
         return self._replace(heights=np.append(self.heights, height), counts=np.append(self.counts, count))
 
 
-def _shortened(heights: np.ndarray) -> np.ndarray:
+def shortened(numbers: np.ndarray, digits: int = 8) -> np.ndarray:
     """Few digits, so that a model prints as it is. Rounding toward 0 cannot leave a set."""
-    return np.array([float(_TOWARD_ZERO.create_decimal(str(each))) for each in heights])
+    toward_zero = decimal.Context(prec=digits, rounding=decimal.ROUND_DOWN)
+    return np.array([float(toward_zero.create_decimal(str(each))) for each in numbers])
 
 
 class GroupSpace(Space):
@@ -49,7 +49,7 @@ class GroupSpace(Space):
         n, noise, (heights, counts, stairs) = self.problem.n, self.problem.noise, point
         if stairs and isinstance(ball := self.problem.within, WeakLpBall):
             lower, more = ball.stairs(counts.sum(), n, _STAIRS)
-            heights = np.append(heights, _shortened(np.copysign(lower, heights[-1])))
+            heights = np.append(heights, shortened(np.copysign(lower, heights[-1])))
             counts = np.append(counts, more)
         if len(heights) <= 1:
             return Spikes(n, int(counts.sum()), heights.sum(), noise=noise)
@@ -68,7 +68,7 @@ class GroupSpace(Space):
         heights, counts = heights[counts > 0], counts[counts > 0]
         if not len(counts):
             return Grouping(heights, counts)
-        heights = _shortened(problem.shrunk(heights, counts)[0])
+        heights = shortened(problem.shrunk(heights, counts)[0])
         if point.stairs:  # they begin where the lowest group meets the edge
             counts[-1] += max(0, problem.within.most_of(abs(heights[-1]), problem.n) - counts.sum())
         return Grouping(heights, counts, point.stairs)

@@ -14,6 +14,7 @@ from jaxfdr.models.priors import Prior
 from jaxfdr.procedures.base import Form
 from jaxfdr.search import moves
 from jaxfdr.search.counted import CountedObjective
+from jaxfdr.search.dependence.objective import RacedObjective
 from jaxfdr.search.group_space import GroupSpace
 from jaxfdr.search.objective import CAREFUL, ROUGH, Objective
 from jaxfdr.search.problem import LARGEST_MEAN, LONGEST_VECTOR, Candidate, Problem
@@ -63,13 +64,14 @@ class MeanSpace(Space):
 
     def leaps(self, objective: Objective, point: Candidate) -> StreamMoves | None:
         problem = self.problem
-        if problem.is_prior or problem.versus is not None or problem.procedure.form is not Form.WEALTH_CHAIN:
+        is_chain = problem.procedure.form is Form.WEALTH_CHAIN
+        if problem.is_prior or problem.versus is not None or problem.least or not is_chain:
             return None
         recipes: Any = needs_losses_alone(problem.metric) and objective.recipes(point, CAREFUL)
         return StreamMoves(objective, problem, recipes[0].grid) if recipes else None
 
     def polished(self, objective: Objective, points: list[Candidate], optimizer: Any) -> list[Candidate]:
-        if any(each.form is Form.HOST for each in self.problem.procedures):
+        if self.problem.least or any(each.form is Form.HOST for each in self.problem.procedures):
             return []
         from jaxfdr.search.ascent import ascend  # optax is slow to import
 
@@ -79,10 +81,12 @@ class MeanSpace(Space):
 def objective_of(problem: Problem, seed: int) -> Objective:
     """The problem's metric over its space, or a refusal if that has no largest value."""
     space = problem.over if isinstance(problem.over, Space) else MeanSpace(problem)
-    settings = problem.procedure, problem.versus, seed, problem.engine == "auto"
+    settings = problem.procedure, problem.versus, seed, problem.engine == "auto", problem.least
     objective = Objective(problem.metric, space, *settings)
-    if space is not problem.over and problem.metric.grows_with_loss:
+    if space is not problem.over and problem.metric.grows_with_loss and not (problem.least or problem.signal):
         _require_bounded(objective, problem)
+    if problem.over == "groups":
+        return RacedObjective(problem, seed)
     return (
         CountedObjective(problem.metric, GroupSpace(problem), *settings) if problem.is_grouped else objective
     )

@@ -37,6 +37,8 @@ Expected = dict[Term, Any]
 
 
 def scoring_of(metric: Metric) -> Scoring:
+    if metric == usual_metrics(metric.below)["mfdr"]:
+        return Scoring(eta=metric.below)
     return Scoring(added=() if metric == usual_metrics().get(metric.name) else (metric,))
 
 
@@ -44,7 +46,7 @@ class Objective:
     """A metric over a space. `given` is the other half of the pair: a procedure, or else a model.
 
     With `versus`, that procedure's loss takes the oracle's place. `seed` fixes the moves, and the draws that
-    all simulated scores share. Use it with x64 on.
+    all simulated scores share. With `least`, a score is minus the metric. Use it with x64 on.
     """
 
     def __init__(
@@ -55,7 +57,9 @@ class Objective:
         versus: Any = None,
         seed: int = 0,
         allows_exact: bool = True,
+        least: bool = False,
     ) -> None:
+        self.sign = -1 if least else 1
         self.metric, self.space, self.given, self.versus, self.seed = metric, space, given, versus, seed
         self.allows_exact = allows_exact and is_computable(metric)
         self.scoring = scoring_of(metric)
@@ -63,7 +67,7 @@ class Objective:
         self.draw_seed = (1 << 128) + seed
         self.key = key_for(self.draw_seed, 0)
         self.memo = current_memo()
-        self.label = _label(given)
+        self.label = _label(given), metric.name, type(space).__name__
         self._standing: dict[Any, Recipe | None] = {}
 
     def setting(self, point: Any) -> tuple[Any, list[Any]]:
@@ -112,7 +116,9 @@ class Objective:
 
     def fresh(self, point: Any) -> Simulation:
         """A simulation on draws that no score has seen."""
-        setup = Setup.of(*self.setting(point), self.scoring, 1 << 20)
+        return self.run_fresh(Setup.of(*self.setting(point), self.scoring, 1 << 20))
+
+    def run_fresh(self, setup: Setup) -> Simulation:
         replicates = min(max(_FRESH_TESTS // setup.plan.tests, _LEAST_FRESH), _MOST_FRESH)
         return setup.run(replicates, self.seed, lambda _: None)
 
@@ -123,7 +129,7 @@ class Objective:
             model, procedures = self.setting(point)
             with np.errstate(invalid="ignore", divide="ignore"):
                 value = self.value(self.expected(model, procedures, effort, simulated), model.sigma)
-            return value if np.isfinite(value) else -np.inf
+            return self.sign * value if np.isfinite(value) else -np.inf
 
         leaves, structure = jax.tree.flatten(point)
         return float(self.recall("score", structure, *leaves, effort, simulated, compute=compute))

@@ -1,6 +1,7 @@
 """What `worst_case` and `tune` are asked, and the points of their built-in space of means."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from jaxfdr.procedures.vetting import require_procedure
 from jaxfdr.search.objective import scoring_of
 from jaxfdr.search.space import Space
 
+DEPENDENCES = ("none", "equicorrelated", "factor")
 #: The non-zero atoms of a prior.
 ATOMS = 3
 LONGEST_VECTOR = 100_000
@@ -70,13 +72,17 @@ class Problem:
         noise: Any = None,
         engine: str = "auto",
         signs: str = "both",
+        dependence: str = "none",
+        signal: Any = None,
+        least: Any = None,
     ) -> None:
         self.n = checks.whole("n", n, SIZES)
         self.metric = require_metric(objective, self.n)
         is_space = isinstance(over, Space)
-        if is_space and (within, noise, signs) != (None, None, "both"):
+        if is_space and (within, noise, signs, dependence, signal) != (None, None, "both", "none", None):
             raise InputError(
-                "A space of your own makes its own models, so within, noise and signs do not apply."
+                "A space of your own makes its own models, so within, noise, signs, dependence and signal "
+                "do not apply."
             )
         self.procedure: Procedure = require_procedure(procedure, self.n)
         self.within = checks.instance("within", within or Unconstrained(), Constraint, "a set such as Box(2)")
@@ -85,10 +91,24 @@ class Problem:
         self.engine = checks.choice("engine", engine, ("auto", "simulation"))
         self.signs = checks.choice("signs", signs, SIGNS)
         can_adapt = within is None and self.metric.name in RISK_METRICS and self.noise.law == Independent.law
+        self.dependence = checks.choice("dependence", dependence, DEPENDENCES)
+        self.signal = checks.optional("signal", signal, checks.real, "(0, 1e9]")
+        self.least = self.metric.is_benefit if least is None else checks.flag("least", least)
+        if dependence != "none" or signal is not None:
+            self._require_groups(over, noise)
+            over = "groups"
+        if self.least and self.metric.is_benefit and signal is None and not is_space:
+            raise InputError(
+                f"The least {self.metric.name} belongs to means next to 0; give signal=, the size of each "
+                "non-zero mean."
+            )
+        can_adapt &= not self.least
         if over is None:
             is_chain = self.procedure.form is Form.WEALTH_CHAIN
             over = "adaptive" if can_adapt and is_chain and noise is None else "means"
-        self.over = over if is_space else checks.choice("over", over, ("means", "prior", "adaptive"))
+        self.over = (
+            over if is_space else checks.choice("over", over, ("means", "groups", "prior", "adaptive"))
+        )
         if versus is not None and self.metric.name != "inflation":
             raise InputError(
                 f"versus takes the oracle's place in the inflation, so it cannot go with {self.metric.name}."
@@ -101,9 +121,19 @@ class Problem:
             raise InputError(f"Where the order of tests matters, n can be at most {LONGEST_VECTOR:,}.")
         # Settled once, so that every procedure that `tune` tries has the same kind of points.
         is_large = self.n > LONGEST_VECTOR and self.most_spikes > MANY_SPIKES
-        self.is_grouped = self.over == "means" and is_large and self._is_countable()
+        self.is_grouped = self.over == "means" and is_large and self.is_countable()
 
-    def _is_countable(self) -> bool:
+    def _require_groups(self, over: Any, noise: Any) -> None:
+        if over not in (None, "means", "groups"):
+            raise InputError(
+                f"dependence and signal search groups of fixed means, so over cannot be {over!r}."
+            )
+        if self.dependence != "none" and noise is not None:
+            raise InputError("Give noise to fix the dependence, or dependence to search it, but not both.")
+        if self.signal is not None and self.within.tallest(self.n) < math.inf:
+            raise InputError("signal fixes the size of the means, so within can only be an L0Ball.")
+
+    def is_countable(self) -> bool:
         """Whether the counts path is quick for any groups of means."""
         procedures: list[Any] = self.procedures
         with jax.enable_x64(True):
@@ -142,7 +172,7 @@ class Problem:
     @property
     def signed(self) -> bool:
         """Whether to try negative means. They add nothing if neither noise nor procedure tells them apart."""
-        symmetric = self.ignores_signs and self.noise.law.independent
+        symmetric = self.ignores_signs and self.noise.law.independent and self.dependence != "equicorrelated"
         return self.signs == "both" and not symmetric
 
     @property

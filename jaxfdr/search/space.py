@@ -34,3 +34,7 @@ class Space(ABC):
     def polished(self, objective: Any, points: list[Any], optimizer: Any) -> list[Any]:
         """Each point after gradient ascent, or no points if there is no gradient."""
         return []
+
+    def proposals(self, optimizer: Any) -> list[Any]:
+        """Points that are found in some other way, and compete with the ends of the climbs."""
+        return []

@@ -1,0 +1,1 @@
+"""The search over groups of tests: their sizes, means, order and dependence."""
