@@ -97,10 +97,15 @@ class Spec(eqx.Module):
                 name = f"{type(self).__name__}'s {field.name}"
                 object.__setattr__(self, field.name, field.metadata["check"](name, value))
 
+    def _implied_fields(self) -> tuple[str, ...]:
+        """Those that the printed call can leave out, though they differ from their defaults."""
+        return ()
+
     def __repr__(self) -> str:
         arguments = []
         for field in sorted(dataclasses.fields(self), key=lambda field: field.kw_only is True):
-            text = _spell(getattr(self, field.name)) if field.repr else None
+            is_shown = field.repr and field.name not in self._implied_fields()
+            text = _spell(getattr(self, field.name)) if is_shown else None
             if text and not (field.kw_only and text == _spell(field.default)):
                 arguments.append(f"{field.name}={text}")
         return f"{type(self).__name__}({', '.join(arguments)})"

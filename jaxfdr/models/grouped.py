@@ -60,10 +60,8 @@ class Groups(Model):
                 raise InputError("Groups takes its dependence from loadings or from noise, not from both.")
             self.noise = GroupFactors(table.reshape(len(self.sizes), -1), self.sizes)
 
-    def __repr__(self) -> str:
-        return (
-            super().__repr__().replace(f", noise={self.noise!r}" * isinstance(self.noise, GroupFactors), "")
-        )
+    def _implied_fields(self) -> tuple[str, ...]:
+        return ("noise",) if isinstance(self.noise, GroupFactors) else ("loadings",)
 
     @property
     def n(self) -> Any:

@@ -16,7 +16,7 @@ from jaxfdr.search.audit import Audit
 from jaxfdr.search.favorable import LeastFavorable
 from jaxfdr.search.outcome import WorstCase
 from jaxfdr.search.tuning import Tuning
-from jaxfdr.search.wording import counted
+from jaxfdr.search.wording import counted, figure_words, metric_words
 
 _WIDE, _WIDER = (9.5, 3.8), (12.5, 3.8)
 _MOST_SHOWN_GROUPS = 10
@@ -86,7 +86,7 @@ def _false_shares(axes: Any, result: Any) -> None:
 
 def _title(result: Any, what: str) -> str:
     row = result.rows[0]
-    return f"{row.procedure}\n{what}: {row.metric} {row.estimate:.4g} ± {(row.high - row.low) / 2:.1g}"
+    return f"{row.procedure}\n{what}: {metric_words(row.metric)} {figure_words(row)}"
 
 
 @draw.register
@@ -104,7 +104,9 @@ def plot_search(result: WorstCase) -> Figure:
         progress.plot(history, label=f"start {index + 1}", markersize=3, **series(index))
     if result.upper_bound is not None:
         progress.axhline(result.upper_bound, color="0.4", linewidth=1, label="upper bound")
-    progress.set(xlabel="round (the last is the final ranking)", ylabel=plain(result.rows[0].metric))
+    progress.set(
+        xlabel="round (the last is the final ranking)", ylabel=plain(metric_words(result.rows[0].metric))
+    )
     progress.xaxis.get_major_locator().set_params(integer=True)
     progress.legend(fontsize=8)
     return figure

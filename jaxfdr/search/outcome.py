@@ -100,6 +100,7 @@ def winner(objective: Objective, found: list[Climb], what: str, bound: float | N
     note = f"A search can miss a {beyond} value, so this is {article} {side} bound on the {what}. "
     if bound is not None:
         note += f"A separate calculation shows that no model of this kind can pass {bound:.6g}. "
+    found = [each for each in found if np.isfinite(each.score)]
     agreeing = sum(found[0].score - climb.score <= 0.01 * abs(found[0].score) for climb in found)
     note += f"{agreeing} of {counted(len(found), 'start')} ended within 1% of the winner.\n{evaluation.note}"
     histories = tuple(objective.sign * np.array(climb.history) for climb in found)

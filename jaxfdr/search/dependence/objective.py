@@ -54,7 +54,7 @@ class RacedObjective(SimulatedObjective):
         """The score and its standard error, from the first of these `heats` that is precise enough."""
         for tests in _HEATS[effort][:heats]:
             figure = self._heat(point, tests)
-            if figure.stderr and figure.relative_error < _ENOUGH[effort]:
+            if figure.relative_error < _ENOUGH[effort]:
                 break
         return figure
 

@@ -30,7 +30,9 @@ def _complexity(point: Arrangement) -> tuple[float, ...]:
 
 
 def _simpler(point: Arrangement) -> Iterator[Arrangement]:
-    groups, largest = range(len(point.sizes)), int(point.sizes.argmax())
+    groups = range(len(point.sizes))
+    # The largest null group takes what the others give up, or else the largest of all.
+    largest = int(np.lexsort([point.sizes, point.means == 0])[-1])
     yield from (point._replace(loadings=point.loadings[:, :kept]) for kept in range(point.factors))
     yield from (point.changed(slice(None), loadings=point.loadings[group]) for group in groups)
     yield from (point.resized(group, 0, payer) for group, payer in itertools.permutations(groups, 2))

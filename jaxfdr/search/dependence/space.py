@@ -40,12 +40,14 @@ class DependenceSpace(Space):
         return starts.starts(self.problem, self.seed)
 
     def proposals(self, optimizer: Any) -> list[Arrangement]:
+        """The global null, which a lucky neighbour can hide in a scan, and the summit of the smooth FDR."""
         problem = self.problem
-        if problem.dependence == "none" or problem.least or not leaves_one_out(problem):
-            return []
-        from jaxfdr.search.dependence.ascent import ascend  # optax is slow to import
+        found = [Arrangement.of([problem.n], [0])]
+        if problem.dependence != "none" and not problem.least and leaves_one_out(problem):
+            from jaxfdr.search.dependence.ascent import ascend  # optax is slow to import
 
-        return [self.projected(ascend(problem, self.seed, optimizer))]
+            found.append(self.projected(ascend(problem, self.seed, optimizer)))
+        return found
 
     def projected(self, point: Arrangement) -> Arrangement:
         point = self._with_allowed_means(_with_whole_sizes(point, self.problem.n))
