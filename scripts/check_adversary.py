@@ -1,4 +1,4 @@
-"""Long checks of the search over dependence and of audits. Run `python -m scripts.check_adversary [NAME ...]`."""
+"""Long checks of searches over dependence and audits. Run `python -m scripts.check_adversary [NAME ...]`."""
 
 import sys
 import time

@@ -60,7 +60,8 @@ class Limits(NamedTuple):
     is_equal: Any
 
 
-def _arranged(free: Free, limits: Limits) -> Arrangement:
+def _arranged(free: Free, limits: Limits) -> tuple[Array, Array, Array]:
+    """The sizes, means and loadings."""
     sizes = limits.n * jax.nn.softmax(free.log_sizes)
     heights = jnp.where(limits.signal > 0, limits.signal, jnp.abs(free.means[NULL_GROUPS:]))
     heights, signals = limits.within.shrink(heights, sizes[NULL_GROUPS:], limits.n)
@@ -68,7 +69,7 @@ def _arranged(free: Free, limits: Limits) -> Arrangement:
     angles = jnp.where(limits.is_equal, free.angles[:1], free.angles)
     lengths = jnp.sqrt((angles**2).sum(1, keepdims=True) + 1e-18)
     means = jnp.append(jnp.zeros(NULL_GROUPS), heights)
-    return Arrangement(jnp.append(nulls, signals), means, angles * jnp.sin(lengths) / lengths)
+    return jnp.append(nulls, signals), means, angles * jnp.sin(lengths) / lengths
 
 
 def _value(free: Free, limits: Limits, sides: int, noise: Array, step: Array) -> Array:
@@ -76,8 +77,8 @@ def _value(free: Free, limits: Limits, sides: int, noise: Array, step: Array) ->
     factors, weights = factor_nodes(step, free.angles.any(0))
     spreads = jnp.sqrt(1 - (1 - noise**2) * (loadings**2).sum(1))
     centres = means[:, None] + (loadings[:, :, None] * factors[None]).sum(1)
-    narrow = (each.astype(jnp.float32) for each in (sizes, centres, spreads))
-    return (smooth_fdr(*narrow, limits.ranks, sides) * weights).sum()  # type: ignore[call-arg]
+    sizes, centres, spreads = (jnp.float32(each) for each in (sizes, centres, spreads))
+    return (smooth_fdr(sizes, centres, spreads, limits.ranks, sides) * weights).sum()
 
 
 @functools.partial(tuned_jit, static=(4, 5))
@@ -162,13 +163,13 @@ class _Ascent:
     def settled(self, free: Free, sizes: np.ndarray) -> _Summit:
         """The best means and loadings for these sizes."""
         free = self.run(free._replace(log_sizes=_logs(sizes)), _FINE)[0]
-        _, point, value = self.run(free, _STILL)
-        return _Summit(float(np.nan_to_num(value)), free, point._replace(sizes=sizes))
+        _, (_, means, loadings), value = self.run(free, _STILL)
+        return _Summit(float(np.nan_to_num(value)), free, Arrangement(sizes, means, loadings))
 
     def summit(self, start: Free) -> _Summit:
-        free, point, _ = self.run(start, _ROUGH)
-        signals = shortened(point.sizes[NULL_GROUPS:].round(), 3)
-        best = self.settled(free, self._with_nulls(point.sizes, signals))
+        free, (sizes, _, _), _ = self.run(start, _ROUGH)
+        signals = shortened(sizes[NULL_GROUPS:].round(), 3)
+        best = self.settled(free, self._with_nulls(sizes, signals))
         for way in (1, -1):
             while (
                 1
@@ -176,7 +177,7 @@ class _Ascent:
                 <= min(_FEW_SIGNALS, self.problem.most_spikes)
             ):
                 signals = signals + way * (np.arange(len(signals)) == signals.argmax())
-                other = self.settled(best.free, self._with_nulls(point.sizes, signals))
+                other = self.settled(best.free, self._with_nulls(sizes, signals))
                 if other.value <= best.value:
                     break
                 best = other

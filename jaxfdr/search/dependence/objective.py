@@ -1,5 +1,6 @@
 """Scores groups by simulation, and spends most on the points that might win."""
 
+import functools
 import math
 from typing import Any
 
@@ -65,7 +66,9 @@ class RacedObjective(SimulatedObjective):
         """A point that drops out of the race keeps its last score, but never one above the winner's."""
         scores, running = np.empty(len(points)), np.arange(len(points))
         for heats in range(1, len(_HEATS[effort]) + 1):
-            figures = on_every_core(lambda k, heats=heats: self.figure(points[k], effort, heats), running)
+            figures = on_every_core(
+                functools.partial(self.figure, effort=effort, heats=heats), [points[k] for k in running]
+            )
             values, errors = np.array(figures).T
             scores = scores.clip(max=np.nextafter(values.max(), -np.inf))
             scores[running] = values

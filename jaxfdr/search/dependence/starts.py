@@ -77,7 +77,7 @@ def _equal_signals(problem: Problem) -> Iterator[list[Arrangement]]:
 
 def _scattered(problem: Problem, rng: np.random.Generator) -> Arrangement:
     """A few groups at random, of which at least one is null."""
-    groups = rng.integers(2, 5)
+    groups = int(rng.integers(2, 5))
     sizes = rng.dirichlet(np.full(groups, rng.choice([0.3, 1]))) * max(problem.n - groups, 0) + 1
     if rng.random() < 0.5:  # among many tests, only a logarithmic scale reaches few signals
         sizes = np.append(problem.n, problem.n ** rng.random(groups - 1))
