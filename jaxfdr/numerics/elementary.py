@@ -73,7 +73,7 @@ def power_of_two(exponent: Array) -> Array:
 
 
 def exp2(x: Array) -> Array:
-    """2^x, for x <= 0."""
+    """2^x, for x up to 1023."""
     x = jnp.where(x < -2048, -2048, x)
     whole = jnp.round(x)
     return _exp2_near_zero(x - whole) * power_of_two(whole)

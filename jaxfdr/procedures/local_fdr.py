@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import logsumexp, ndtr, ndtri
+from jax.scipy.special import ndtr, ndtri
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
@@ -15,11 +15,9 @@ from jaxfdr.core.metrics import is_null
 from jaxfdr.core.spec import checked, derived, real
 from jaxfdr.procedures.adaptive import Storey
 from jaxfdr.procedures.base import RATES, Battery, Tests
+from jaxfdr.procedures.mixture import null_over_density
 
 FEWEST_FOR_NULL = 200
-_BINS = np.linspace(-10, 10, 201)
-_ATOMS = np.linspace(-10, 10, 81)
-_EM_STEPS = 200
 _NEWTON_STEPS = 12
 _PEAK_POWER = 1.5
 _PEAK_STEPS = 10
@@ -120,28 +118,10 @@ class LocalFDR(Battery):
         else:
             centre, scale = jnp.zeros(()), jnp.ones(())
             share = Storey(safe=False).null_share(lambda lam: jnp.sum(jnp.abs(z) < ndtri(1 - lam / 2)), n)
-        log_ratio = _log_density_ratio((sample - centre) / scale)
-        local = jnp.minimum(
-            share * jnp.exp(-jnp.interp((z - centre) / scale, jnp.array(_BINS, float), log_ratio)), 1
-        )
+        standard = (z - centre) / scale
+        local = jnp.minimum(share * null_over_density((sample - centre) / scale, standard), 1)
         local = local if self.sides == 2 else jnp.where(z <= centre, 1, local)
         return {"local_fdr": local, "null_mean": centre, "null_sd": scale, "pi0": share}
-
-
-def _log_density_ratio(z: Array) -> Array:
-    """log(density of z / null density) on `_BINS`, from a mixture of unit normals that EM fits.
-
-    Unlike a spline through the histogram, such a mixture cannot ring around outliers or empty bins.
-    """
-    bins = jnp.round((jnp.clip(z, _BINS[0], _BINS[-1]) - _BINS[0]) / (_BINS[1] - _BINS[0])).astype(int)
-    shares = jnp.zeros(len(_BINS)).at[bins].add(~jnp.isnan(z) / jnp.sum(~jnp.isnan(z)))
-    kernel = jnp.asarray(np.exp(-((_BINS[:, None] - _ATOMS) ** 2) / 2))
-
-    def improve(_: Array, weights: Array) -> Array:
-        return weights * ((shares / jnp.maximum(kernel @ weights, 1e-30)) @ kernel)
-
-    weights = lax.fori_loop(0, _EM_STEPS, improve, jnp.full(len(_ATOMS), 1 / len(_ATOMS)))
-    return logsumexp(jnp.log(weights)[None] + (_BINS[:, None] * _ATOMS - _ATOMS**2 / 2), axis=1)
 
 
 def _empirical_null(z: Array, n: Array) -> tuple[_Null, dict[str, Array]]:
