@@ -114,15 +114,17 @@ class TwoStageBH(Thresholding):
     """Benjamini, Krieger and Yekutieli: `BH` at q / (1 + q), and again with the share not rejected as π0.
 
     Its adjusted values are statsmodels'. They hold for this q alone, since the first stage depends on it.
+    Without `safe` it starts at q itself, as statsmodels' `fdr_tsbh` does, and has no proof of its FDR.
     """
 
     q: float = real(RATES, default=0.05)
+    safe: bool = checked(checks.flag, default=True, kw_only=True, static=True)
 
     form: ClassVar = Form.TWO_STAGE
 
     def stage_rate(self, rejections: Any, n: Any) -> Any:
         """The rate of a stage after that many rejections. After all n, the second repeats the first."""
-        return self.q / (1 + self.q) * n / jnp.where(rejections < n, n - rejections, n)
+        return self.q / (1 + self.q * self.safe) * n / jnp.where(rejections < n, n - rejections, n)
 
     def threshold(self, scores: Scores, tables: Any) -> Array:
         def stage(rejections: Any) -> Array:

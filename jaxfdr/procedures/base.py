@@ -17,6 +17,8 @@ from jaxfdr.procedures.scores import Scores
 RATES = "(0, 1)"
 #: A level or bet that is any lower is a mistake, and not the rounding of 0.
 LEAST_LEVEL = -1e-12
+#: A p-value up to this many times its level ties with it, up to rounding.
+TIE = 1 + 4 * float(np.finfo(float).eps)
 
 
 class Form(enum.Flag):
@@ -30,6 +32,8 @@ class Form(enum.Flag):
     ADAPTIVE = enum.auto()
     #: Step-up twice, the second time at levels that depend on the first's rejections.
     TWO_STAGE = enum.auto()
+    #: A threshold that needs no test but those that step-up at its `level` rejects.
+    WITHIN_STEP_UP = enum.auto()
     #: Any function of the whole battery.
     WHOLE = enum.auto()
     #: The same, where JAX cannot compile it.
@@ -40,7 +44,7 @@ class Form(enum.Flag):
     WEALTH_CHAIN = enum.auto()
 
     CUTOFFS = SINGLE_STEP | STEP_UP | STEP_DOWN | PENALIZED
-    THRESHOLD = CUTOFFS | ADAPTIVE | TWO_STAGE
+    THRESHOLD = CUTOFFS | ADAPTIVE | TWO_STAGE | WITHIN_STEP_UP
     SEQUENTIAL = STREAM | WEALTH_CHAIN
 
 
@@ -48,6 +52,7 @@ class Tests(eqx.Module):
     """One battery, as p-values and as z-scores. If p-values were given, `signed` is False.
 
     The z of a two-sided p-value is then |z|. `key` is a JAX key of this battery's own, for a randomised rule.
+    `rounding` is the relative error of data that were given in a low precision.
     """
 
     pvalues: Array
@@ -55,6 +60,7 @@ class Tests(eqx.Module):
     signed: bool = eqx.field(static=True, default=True)
     key: Any = None
     ascending: Array | None = None
+    rounding: float = eqx.field(static=True, default=0.0)
 
     @property
     def sorted_pvalues(self) -> Array:
@@ -98,6 +104,9 @@ class Procedure(Spec):
         """The error rate that adjusted p-values are compared with, or None if there are none."""
         return None
 
+    def require_length(self, n: int) -> None:
+        """Refuses more tests than its settings provide for."""
+
     def report(self, tests: Tests) -> dict[str, Array]:
         """What else `apply` shows: numbers, or arrays with a value for each test."""
         return {}
@@ -112,6 +121,9 @@ class Battery(Procedure):
 
     form: ClassVar = Form.WHOLE
     sees_signs: ClassVar[bool] = True
+    #: Whether it has `reject_columns`, which takes the `Tests` of many batteries along a last axis.
+    broadcasts: ClassVar[bool] = False
+    sealed: ClassVar = {"broadcasts": "write reject for one battery, and it is vectorised for you"}
 
     @abstractmethod
     def reject(self, tests: Tests) -> Any:
@@ -161,7 +173,7 @@ class Stream(Procedure):
     #: Whether its state is a long vector, and its methods take many streams along a last axis.
     broadcasts: ClassVar[bool] = False
     sealed: ClassVar = dict.fromkeys(
-        ("reject", "rejects", "step", "for_length", "broadcasts"),
+        ("reject", "rejects", "step", "for_length", "broadcasts", "reciprocal_ratios"),
         "a stream rejects when p <= level, so change its level",
     )
 
@@ -180,6 +192,10 @@ class Stream(Procedure):
     def wealth(self, state: Any) -> Array:
         """What is left to spend, for `curves`."""
         return jnp.array(jnp.nan)
+
+    def reciprocal_ratios(self, z: Array) -> Array | None:
+        """For a rule on e-values, 1/e for the likelihood ratios that it makes of z-scores."""
+        return None
 
     def for_length(self, n: int) -> "Stream":
         """The same rule for at most n tests, if that lets it keep a smaller state."""

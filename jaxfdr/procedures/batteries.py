@@ -16,6 +16,7 @@ from jaxfdr.procedures.base import RATES
 from jaxfdr.procedures.selectors import CutoffRule, SingleStepRule, StepDownRule, StepUpRule
 
 VANISHING = Keyword("1/log(n)")
+_BELOW_ONE = 1 - 2.0**-53
 
 
 def _fdr_target(name: str, value: Any) -> float | Keyword:
@@ -53,6 +54,22 @@ class BY(FDRLevels, StepUpRule):
         return super().level(k, n) / (digamma(n + 1) + np.euler_gamma)
 
 
+class GBS(StepDownRule):
+    """Gavrilov, Benjamini and Sarkar's adaptive step-down rule, at levels q k / (n + 1 - k (1 - q))."""
+
+    q: float = real(RATES, default=0.05)
+
+    def rate(self, n: Any) -> Any:
+        return self.q
+
+    def level(self, k: Any, n: Any) -> Any:
+        return self.q * k / (n + 1 - k + self.q * k)
+
+    def _adjusted_alone(self, ascending: Any, n: Any) -> Any:
+        ranks = ascending.__array_namespace__().arange(1, len(ascending) + 1)
+        return ascending / (1 - ascending.clip(max=_BELOW_ONE)) * ((n + 1 - ranks) / ranks)
+
+
 class _AlphaLevels(CutoffRule):
     alpha: float = real(RATES, default=0.05)
 
@@ -85,6 +102,34 @@ class Holm(_HolmLevels, StepDownRule):
 
 class Hochberg(_HolmLevels, StepUpRule):
     """The step-up rule at the levels of `Holm`."""
+
+
+class _SidakLevels(_AlphaLevels):
+    @abstractmethod
+    def _tests_left(self, k: Any, n: Any) -> Any:
+        """How many independent tests share alpha at rank k."""
+
+    def level(self, k: Any, n: Any) -> Any:
+        return -jnp.expm1(jnp.log1p(-self.alpha) / self._tests_left(k, n))
+
+    def _adjusted_alone(self, ascending: Any, n: Any) -> Any:
+        xp = ascending.__array_namespace__()
+        tests = self._tests_left(xp.arange(1, len(ascending) + 1), n)
+        return -xp.expm1(tests * xp.log1p(-ascending.clip(max=_BELOW_ONE)))
+
+
+class Sidak(_SidakLevels, SingleStepRule):
+    """Every test at level 1 - (1 - alpha)^(1/n), at which n independent nulls have an FWER of just alpha."""
+
+    def _tests_left(self, k: Any, n: Any) -> Any:
+        return n
+
+
+class HolmSidak(_SidakLevels, StepDownRule):
+    """The step-down rule at levels 1 - (1 - alpha)^(1/(n + 1 - k))."""
+
+    def _tests_left(self, k: Any, n: Any) -> Any:
+        return n + 1 - k
 
 
 class _FixedCutoff(SingleStepRule):

@@ -74,7 +74,7 @@ def decisions(procedure: Any, tests: Tests, rounding: float = 0.0) -> tuple[Arra
     if procedure.form in Form.SEQUENTIAL:
         return run_stream(procedure, tests, rounding).rejected, None
     if procedure.form is Form.WHOLE:
-        lenient = dataclasses.replace(tests, pvalues=least_pvalues(tests, sides, rounding))
+        lenient = dataclasses.replace(tests, pvalues=least_pvalues(tests, sides, rounding), rounding=rounding)
         rejected, estimates = decisions_of(procedure, lenient)
         return rejected & ~jnp.isnan(tests.pvalues), estimates
     scores = ArrayScores(score_values(tests, sides), sides, not tests.signed, rounding=rounding)

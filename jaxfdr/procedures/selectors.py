@@ -22,7 +22,7 @@ class CutoffRule(Thresholding):
         """
 
     def _adjusted_alone(self, ascending: Any, n: Any) -> Any:
-        """The rate at which each p-value meets its own level. Levels are proportional to the rate."""
+        """The rate at which each p-value meets its own level. By default, levels are proportional to it."""
         xp = ascending.__array_namespace__()
         ranks = xp.arange(1, len(ascending) + 1, dtype=ascending.dtype)
         return ascending * xp.asarray(self.rate(n) / self.level(ranks, n))
