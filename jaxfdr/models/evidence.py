@@ -40,11 +40,13 @@ class Evidence(NamedTuple):
 
     A test is null if its effect is 0, or for a one-sided test at most 0. A model with a loss also gives
     `errors`, each estimate less its effect. It may then leave out `statistics` that are effect + error.
+    A model that sets `has_evalues` gives `evalues`, which the procedures on e-values then use.
     """
 
     statistics: Array | None
     effects: Array
     errors: Array | None = None
+    evalues: Array | None = None
 
 
 class MeanLaw(enum.Enum):
@@ -93,6 +95,8 @@ class BaseModel(Spec):
     is_additive: ClassVar[bool] = False
     #: Whether a function on the host draws it.
     is_hosted: ClassVar[bool] = False
+    #: Whether it gives e-values of its own.
+    has_evalues: ClassVar[bool] = False
     #: The unit of its effects and errors.
     sigma = 1.0
     sealed: ClassVar = dict.fromkeys(

@@ -85,6 +85,11 @@ def _vet_draws(source: Any, n: int) -> None:
         isinstance(tile, Evidence) and source.has_loss == (tile.errors is not None)
     ):
         raise InputError(f"{name} must return Evidence, with errors if and only if the class sets has_loss.")
+    if getattr(source, "has_evalues", False) != (getattr(tile, "evalues", None) is not None):
+        raise InputError(
+            f"{name} must return Evidence with evalues if and only if the class sets has_evalues, "
+            "which only an EvidenceModel can."
+        )
     with blaming(name):
         whole, part = (
             np.asarray(_drawn(source, draws))[:, :n],

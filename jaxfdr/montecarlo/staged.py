@@ -34,7 +34,7 @@ class HostWork(NamedTuple):
 def _draw(job: Job, key: Array, first: Array, generated: Any) -> tuple[Batteries, Array]:
     draws = block_draws(job.layout, key, first)
     if generated:
-        return Batteries.of_pvalues(generated[0], generated[1], job.array_sides, draws), jax.numpy.int32(0)
+        return Batteries.of_pvalues(job.array_sides, draws, *generated), jax.numpy.int32(0)
     _, stored, faults = job.run_tiles(draws, job.storage(), [])
     return job.batteries_of(stored, draws), faults
 
@@ -61,16 +61,16 @@ class Stages:
     """The host's side of one run, of that many replicates."""
 
     def __init__(self, work: HostWork, n: int, seed: int, replicates: int) -> None:
-        def spreader(function: Any, sides: int = 2) -> Spreader:
+        def spreader(function: Any, sides: int = 2, evalues: bool = False) -> Spreader:
             return Spreader(
-                HostCall(function, name_of(function), seed, n, sides, takes(function, "rng")),
+                HostCall(function, name_of(function), seed, n, sides, takes(function, "rng"), evalues),
                 replicates,
                 self.stopped,
             )
 
         keep_freed_memory()
         self.seed, self.stopped = seed, threading.Event()
-        self.model = work.model and spreader(work.model.function)
+        self.model = work.model and spreader(work.model.function, evalues=work.model.has_evalues)
         self.procedures = [spreader(each.function, each.sides) for each in work.procedures]
         self.metrics = {each.name: spreader(each.function) for each in work.metrics}
 

@@ -36,7 +36,8 @@ class StoredTests(eqx.Module):
         zeros = jnp.zeros((layout.stored_tiles, layout.rows, layout.lanes), jnp.float32)
         effects = zeros if shared is None else shared.reshape(-1, layout.rows, 1)
         is_derived = model.is_additive and effects.shape != zeros.shape
-        tiles = Tile(effects, zeros if model.has_loss else None, None if is_derived else zeros)
+        evalues = zeros.astype(float) if model.has_evalues else None
+        tiles = Tile(effects, zeros if model.has_loss else None, None if is_derived else zeros, evalues)
         return StoredTests(tiles, jnp.uint32(0), jnp.zeros(layout.lanes, jnp.int64), shared is not None)
 
     def cleared(self) -> "StoredTests":
@@ -54,7 +55,9 @@ class StoredTests(eqx.Module):
         effects = self.tiles.effects if self.shares_effects else store(self.tiles.effects, tile.effects)
         tiles = Tile(effects, store(self.tiles.errors, tile.errors))
         z = _tile_at(tiles, self.used).z if tile.z_scores is None else tile.z_scores
-        tiles = tiles._replace(z_scores=store(self.tiles.z_scores, z))
+        tiles = tiles._replace(
+            z_scores=store(self.tiles.z_scores, z), evalues=store(self.tiles.evalues, tile.evalues)
+        )
         return dataclasses.replace(self, tiles=tiles, used=self.used + 1)
 
     def fold(self, step: Callable[[Any, Tile], Any], state: Any, layout: Layout) -> Any:

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxfdr.core.metrics import is_null
 from jaxfdr.montecarlo.dense import unresolved_fault, verdict
+from jaxfdr.montecarlo.evalues import as_pvalues
 from jaxfdr.montecarlo.faults import fault
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile
 from jaxfdr.numerics import gaussian
@@ -43,10 +44,13 @@ class Batteries(eqx.Module):
         return Batteries(tiles, pvalues, draws.part(PROCEDURE_PART).lane_keys(), True, is_additive)
 
     @staticmethod
-    def of_pvalues(pvalues: Array, null: Array, sides: set[int], draws: Draws) -> "Batteries":
-        effects = _as_tiles(~null, draws.rows).astype(jnp.float32)
+    def of_pvalues(
+        sides: set[int], draws: Draws, pvalues: Array, null: Array, evalues: Array | None = None
+    ) -> "Batteries":
+        effects = _as_tiles(computed_once(~null), draws.rows).astype(jnp.float32)
+        tiles = Tile(effects, None, effects, None if evalues is None else _as_tiles(evalues, draws.rows))
         keys = draws.part(PROCEDURE_PART).lane_keys()
-        return Batteries(Tile(effects, None, effects), dict.fromkeys(sides, pvalues), keys, False, False)
+        return Batteries(tiles, dict.fromkeys(sides, pvalues), keys, False, False)
 
     def tests(self, sides: int) -> Tests:
         pvalues, keys = self.pvalues[sides], jax.random.wrap_key_data(self.keys, impl="threefry2x32")
@@ -54,6 +58,19 @@ class Batteries(eqx.Module):
         z = self.tiles.effects.astype(float) + self.tiles.errors if self.is_additive else self.tiles.z
         z = _as_rows(z, pvalues.shape[1]).astype(float) if self.signed else gaussian.cutoff(pvalues, sides)
         return Tests(pvalues, z, self.signed, keys, self.ascending.get(sides))
+
+    def columns(self, sides: int) -> Tests:
+        """The tests with a column for each replicate, as the tiles have them."""
+        rows = self.tests(sides)
+        if not self.signed:
+            return Tests(rows.pvalues.T, rows.z.T, signed=False)
+        z = lax.collapse(self.tiles.z, 0, 2)[: rows.z.shape[1]]
+        return Tests(computed_once(gaussian.fast_pvalue(z, sides)), z.astype(float))
+
+    def with_evalues_as_pvalues(self, sides: int) -> "Batteries":
+        assert self.tiles.evalues is not None
+        pvalues = as_pvalues(_as_rows(self.tiles.evalues, self.pvalues[sides].shape[1]))
+        return dataclasses.replace(self, pvalues={sides: computed_once(pvalues)}, signed=False, ascending={})
 
     def nulls(self, sides: int) -> Array:
         shape = self.pvalues[sides].shape
@@ -66,11 +83,13 @@ def _as_rows(stack: Array, n: int) -> Array:
 
 def _as_tiles(batteries: Array, rows: int) -> Array:
     lanes, n = batteries.shape
-    return jnp.pad(computed_once(batteries).T, ((0, -n % rows), (0, 0))).reshape(-1, rows, lanes)
+    return jnp.pad(batteries.T, ((0, -n % rows), (0, 0))).reshape(-1, rows, lanes)
 
 
 def decide(procedure: Any, batteries: Batteries) -> tuple[Array, Array | None, Array]:
     """The rejections, any estimates of the procedure's own, and its faults."""
+    if batteries.tiles.evalues is not None and (on_evalues := procedure.for_evalues()) is not None:
+        procedure, batteries = on_evalues, batteries.with_evalues_as_pvalues(procedure.sides)
     tests = batteries.tests(procedure.sides)
     faults = jnp.zeros(len(tests.pvalues), jnp.int32)
     if procedure.form in Form.SEQUENTIAL:
@@ -81,6 +100,8 @@ def decide(procedure: Any, batteries: Batteries) -> tuple[Array, Array | None, A
         # On the very p-values that a function beside it sees, so that rounding cannot part the two.
         unsigned = dataclasses.replace(tests, signed=False)
         return jax.vmap(lambda each: decisions(procedure, each)[0])(unsigned), None, faults
+    if procedure.broadcasts:
+        return computed_once(procedure.reject_columns(batteries.columns(procedure.sides))).T, None, faults
     for why, applies in jax.vmap(lambda each: OrderedDict(procedure.refusals(each)))(tests).items():
         faults = jnp.where(faults > 0, faults, fault(f"In a replicate: {why}", applies))
     return *jax.vmap(lambda each: decisions_of(procedure, each))(tests), faults
@@ -95,5 +116,8 @@ def tallied(
         tile, rejected, estimates = each
         return scorer.add(tally, procedure, tile, rejected, estimates=estimates), None
 
-    tiled = jax.tree.map(lambda each: _as_tiles(each, scorer.layout.rows), (rejected, estimates))
+    decided = rejected, estimates
+    if not (procedure.form is Form.WHOLE and procedure.broadcasts):  # whose two transposes must cancel
+        decided = jax.tree.map(computed_once, decided)
+    tiled = jax.tree.map(lambda each: _as_tiles(each, scorer.layout.rows), decided)
     return scorer.totals(lax.scan(add, scorer.empty(), (batteries.tiles, *tiled))[0], procedure.sides)
