@@ -31,6 +31,10 @@ PROCEDURES = [
     ),
     *(f"{name}(0.2)" for name in ["Bonferroni", "Holm", "Hochberg", "LOND", "LORD", "SAFFRON", "ADDIS"]),
     *(f"{name}()" for name in ["AIC", "BIC", "RIC", "FosterStine", "TibshiraniKnight", "BirgeMassart"]),
+    *(f"{name}(0.2)" for name in ["Hommel", "Sidak", "HolmSidak", "GBS", "SupportLine", "EBH", "ELOND"]),
+    "BarberCandes(0.4)",
+    "FixedSequence(0.9)",
+    f"Graphical(0.2, [1 / {N}] * {N}, {np.eye(N, k=1, dtype=int).tolist()})",
     "HardThreshold(2)",
     "SoftThreshold(1.5)",
     "AlphaInvesting(omega=0.5)",
@@ -43,7 +47,7 @@ PROCEDURES = [
     f"WeightedBH(0.2, [1] * {N - 12} + [0, 0] + [5] * 10)",
     f"LocalFDR(0.2, model=TwoPoint({N}, 0.15, 3), average=True)",
 ]
-each_procedure = pytest.mark.parametrize("text", PROCEDURES)
+each_procedure = pytest.mark.parametrize("text", PROCEDURES, ids=lambda text: text[:60])
 
 
 def draws(replicates):
@@ -69,6 +73,8 @@ def test_every_public_procedure_is_listed():
 @each_procedure
 def test_prints_as_its_call_and_pickles(text):
     procedure = parse(text)
+    if isinstance(procedure, jf.Graphical):  # so large a matrix prints as a digest
+        procedure = jf.Graphical(procedure.alpha, procedure.weights[:5], procedure.transitions[:5, :5])
     assert repr(parse(repr(procedure))) == repr(pickle.loads(pickle.dumps(procedure))) == repr(procedure)
 
 
@@ -104,12 +110,15 @@ def test_pvalues_missing_values_and_extremes(text):
         np.testing.assert_array_equal(clean.rejected, jf.apply(procedure, z=z).rejected)
     for extreme in (0, 1e-300, 1):
         edge = jf.apply(procedure, np.append(pvalues[:-1], extreme))
-        assert edge.rejected[-1] == (extreme < 1)
+        is_reached = not isinstance(procedure, jf.FixedSequence) or edge.rejected[-2]
+        assert edge.rejected[-1] == (extreme < 1 and is_reached)
         assert edge.adjusted is None or np.isfinite(edge.adjusted).all()
     if isinstance(procedure, jf.WeightedBH):
         procedure = jf.WeightedBH(procedure.q, np.insert(procedure.weights, 3, 99))
-    else:
-        assert jf.apply(procedure, [1e-20]).rejected.tolist() == [True]
+    elif isinstance(procedure, jf.Graphical):  # the new test lies on the way from the third to the fourth
+        procedure = jf.Graphical(procedure.alpha, np.insert(procedure.weights, 3, 0), np.eye(N + 1, k=1))
+    else:  # Barber and Candès' rule needs 1/q rejections to make any
+        assert jf.apply(procedure, [1e-20]).rejected.tolist() == [not isinstance(procedure, jf.BarberCandes)]
     gapped = jf.apply(procedure, np.insert(pvalues, 3, np.nan))
     assert not gapped.rejected[3]
     assert gapped.to_frame().iloc[3].isna().all()

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import interpolate, optimize, stats
-from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.multitest import multipletests, multitest_methods_names
 
 import jaxfdr as jf
 from jaxfdr.core.text import parse
@@ -34,22 +34,35 @@ def test_simulated_reference(case):
             assert_near(result.get(metric, procedure), estimate, stderr)
 
 
-@pytest.mark.parametrize(
-    ("kind", "method"),
-    [
-        (jf.BH, "fdr_bh"),
-        (jf.BY, "fdr_by"),
-        (jf.Holm, "holm"),
-        (jf.Hochberg, "simes-hochberg"),
-        (jf.Bonferroni, "b"),
-    ],
-)
-def test_statsmodels_agrees(kind, method, monkeypatch):
+STATSMODELS = {
+    "b": jf.Bonferroni,
+    "s": jf.Sidak,
+    "h": jf.Holm,
+    "hs": jf.HolmSidak,
+    "sh": jf.Hochberg,
+    "ho": jf.Hommel,
+    "fdr_bh": jf.BH,
+    "fdr_by": jf.BY,
+    "fdr_tsbh": partial(jf.TwoStageBH, safe=False),
+    "fdr_tsbky": jf.TwoStageBH,
+    "fdr_gbs": jf.GBS,
+    "lfdr": jf.SupportLine,
+}
+
+
+@pytest.mark.parametrize("method", multitest_methods_names)
+def test_statsmodels_agrees(method, monkeypatch):
     monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels calls it, and it is slow in a large process
-    for seed in range(30):
-        pvalues, rate = two_sided(mixed_z(seed)), 0.01 + seed / 40
-        rejected, adjusted, *_ = multipletests(pvalues, rate, method)
-        ours = jf.apply(kind(rate), pvalues)
+    for seed in range(60):
+        # A Battery compiles for each length. An irrational rate ties with no rounded p-value.
+        pvalues, rate = two_sided(mixed_z(seed, 90 if method == "lfdr" else None)), (0.5 + seed) / 20 / np.pi
+        if seed % 3 == 1:
+            pvalues = np.random.default_rng(seed).choice(pvalues, len(pvalues))
+        elif seed % 3 == 2:  # with zeros, ones and many ties; statsmodels' lfdr cannot take a zero
+            pvalues = pvalues.round(2 + seed % 2).clip(min=1e-9 * (method == "lfdr"))
+        with np.errstate(divide="ignore"):
+            rejected, adjusted, *_ = multipletests(pvalues, rate, method)
+        ours = jf.apply(STATSMODELS[method](rate), pvalues)
         np.testing.assert_array_equal(ours.rejected, rejected)
         np.testing.assert_allclose(ours.adjusted, adjusted, rtol=1e-12)
 
