@@ -121,6 +121,11 @@ def test_graphs_that_are_other_procedures():
         assert figures[::2] == pytest.approx(figures[1::2], rel=1e-6)
 
 
+def test_a_level_that_was_passed_on_still_ties():
+    holm = jf.Graphical(0.05, [0.2] * 5, (1 - np.eye(5)) / 4)
+    assert jf.apply(holm, 0.05 / np.arange(1, 6)).rejected.all()
+
+
 def test_a_fixed_sequence_stops_at_its_first_failure():
     found = jf.apply(jf.FixedSequence(0.05), [0.03, np.nan, 0.01, 0.05, 0.2, 0.0])
     assert found.rejected.tolist() == [True, False, True, True, False, False]

@@ -14,12 +14,12 @@ from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import checked, real
 from jaxfdr.procedures.array_scores import ArrayScores
-from jaxfdr.procedures.base import RATES, TIE, Battery, Tests
+from jaxfdr.procedures.base import RATES, Battery, Tests
 from jaxfdr.procedures.decide import score_values
 
 MOST_NODES = 200
 _MOST_TABLED_NODES = 12
-_ROUNDING = 1e-12  # of a sum that is meant to be 1
+_ROUNDING = 1e-12  # of a sum of weights
 
 
 class _Ordered(Battery):
@@ -117,9 +117,9 @@ class Graphical(_Ordered):
         return dataclasses.replace(self, weights=weights[kept], transitions=transitions[np.ix_(kept, kept)])
 
     def reject_columns(self, tests: Tests) -> Array:
-        pvalues = tests.pvalues
+        pvalues, alpha = tests.pvalues, self.alpha * (1 + _ROUNDING)
         # A missing test is removed whatever its weight, and any other needs a weight above 0.
-        needed = jnp.where(jnp.isnan(pvalues), 0, jnp.maximum(pvalues * (1 / (self.alpha * TIE)), 1e-307))
+        needed = jnp.where(jnp.isnan(pvalues), 0, jnp.maximum(pvalues * (1 / alpha), 1e-307))
         remove = _removed_by_table if len(pvalues) <= _MOST_TABLED_NODES else _removed_in_turn
         return remove(self._graph(len(pvalues)), needed)
 

@@ -24,7 +24,7 @@ class _SortingRule(Battery):
         """Marks ranks, of which the last is the last to reject."""
 
     @abstractmethod
-    def _adjusted(self, ascending: Array, n: Array) -> Array: ...
+    def _adjusted(self, ascending: Array, n: Array, rounding: float) -> Array: ...
 
     def rate(self, n: Any) -> Any:
         return self.q
@@ -36,7 +36,7 @@ class _SortingRule(Battery):
 
     def report(self, tests: Tests) -> dict[str, Array]:
         order = jnp.argsort(tests.pvalues)
-        adjusted = self._adjusted(tests.pvalues[order], _present(tests.pvalues))
+        adjusted = self._adjusted(tests.pvalues[order], _present(tests.pvalues), tests.rounding)
         return {"adjusted": jnp.empty_like(adjusted).at[order].set(adjusted)}
 
 
@@ -44,7 +44,7 @@ def _present(pvalues: Array) -> Array:
     return jnp.sum(~jnp.isnan(pvalues), dtype=jnp.int32)
 
 
-def _mirror(pvalues: Array, rounding: float = 0.0) -> Array:
+def _mirror(pvalues: Array, rounding: float) -> Array:
     """1 - p, lowered so that rounding cannot part 0.3 from 0.7. A half lies on neither side."""
     return 1 - pvalues - (TIE - 1 + 2 * rounding)
 
@@ -61,8 +61,8 @@ class BarberCandes(_SortingRule):
         opposite = ascending.at[jnp.maximum(n - fewer, 0)].get(mode="clip")
         return (fewer > 0) & (_mirror(jnp.maximum(opposite, ascending), rounding) > ascending)
 
-    def _adjusted(self, ascending: Array, n: Array) -> Array:
-        mirrors = _mirror(ascending)
+    def _adjusted(self, ascending: Array, n: Array, rounding: float) -> Array:
+        mirrors = _mirror(ascending, rounding)
         mirrored = n - jnp.searchsorted(-mirrors, -ascending)
         shares = (1 + mirrored) / jnp.arange(1.0, len(ascending) + 1)
         return least_from_here_on(jnp.where(mirrors > ascending, shares, 1))
@@ -80,6 +80,6 @@ class SupportLine(_SortingRule):
         gains = lines - ascending
         return gains + (TIE - 1 + rounding) * lines >= jnp.nanmax(gains, initial=0)
 
-    def _adjusted(self, ascending: Array, n: Array) -> Array:
+    def _adjusted(self, ascending: Array, n: Array, rounding: float) -> Array:
         hull = Minorant.of(ascending)
         return n * hull.rises / hull.runs
