@@ -33,16 +33,21 @@ from jaxfdr.procedures.batteries import (
     BH,
     BIC,
     BY,
+    GBS,
     RIC,
     Bonferroni,
     HardThreshold,
     Hochberg,
     Holm,
+    HolmSidak,
+    Sidak,
     SoftThreshold,
     StepDown,
     Uncorrected,
 )
+from jaxfdr.procedures.evalues import EBH, ELOND
 from jaxfdr.procedures.function import Function
+from jaxfdr.procedures.hommel import Hommel
 from jaxfdr.procedures.investing import (
     AlphaInvesting,
     AlphaInvesting2008,
@@ -53,6 +58,7 @@ from jaxfdr.procedures.investing import (
 )
 from jaxfdr.procedures.local_fdr import LocalFDR
 from jaxfdr.procedures.online import ADDIS, LOND, LORD, SAFFRON
+from jaxfdr.procedures.ordered import FixedSequence, Graphical
 from jaxfdr.procedures.penalized import (
     BirgeMassart,
     FosterStine,
@@ -61,6 +67,7 @@ from jaxfdr.procedures.penalized import (
     TibshiraniKnight,
 )
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
+from jaxfdr.procedures.shapes import BarberCandes, SupportLine
 from jaxfdr.search.favorable import LeastFavorable, least_favorable
 from jaxfdr.search.feasible import FeasibleSet, feasible_set, support
 from jaxfdr.search.space import Space

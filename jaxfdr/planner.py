@@ -147,7 +147,10 @@ def _drawing_path(model: BaseModel, procedures: Sequence[Procedure], scoring: Sc
         for each in (model, *procedures)
         if getattr(each, "is_hosted", False) or getattr(each, "form", None) is Form.HOST
     ]
-    if method != "tail" and (sorting or hosted or scoring.decision_terms):
+    on_evalues = model.has_evalues and any(
+        each.form not in Form.SEQUENTIAL and each.for_evalues() is not None for each in procedures
+    )
+    if method != "tail" and (sorting or hosted or on_evalues or scoring.decision_terms):
         why = "The dense path draws every test, and hands on each replicate as one array."
         if hosted:
             why += f" {hosted[0]} runs in Python, one replicate at a time; jax.numpy would be compiled."
@@ -216,6 +219,8 @@ def _choose_controls(model: Any, procedures: Sequence[Any], scoring: Scoring) ->
     plain = all(
         each.form in Form.SEQUENTIAL and each.keeps_estimates and each.sides == 2 for each in procedures
     )
+    # A stream on e-values is run at its bounds on 1/e, which are not its chances of rejecting a null.
+    plain = plain and all(each.for_evalues() is None for each in procedures)
     is_iid = model.mean_law is MeanLaw.IID
     if plain and scoring.loss is None and is_iid and len(model.marginal()[0]) <= _MOST_CONTROLLED_ATOMS:
         return ConditionalRisk.of(model)

@@ -228,6 +228,7 @@ def loops_of_unknown_length(jaxpr):
         (jf.Groups([9e11, 1e11], [0, 3], [0.5, 0.5]), [jf.BH()], 2),
         (jf.Spikes(1e9, 1e8, 3), [jf.StepDown()], 4),
         (jf.TwoSample(jf.Spikes(1000, 50, 3, noise=jf.Blocks(50, 0.5)), 5), [jf.TwoStageBH()], 2),
+        (jf.Means([3, 0]), [jf.Hommel(), jf.Graphical(0.1, [1, 0], np.eye(2, k=1)), jf.ELOND()], 2),
     ],
 )
 def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, monkeypatch, model, procedures, selections):

@@ -52,6 +52,7 @@ class HostCall(NamedTuple):
     n: int
     sides: int = 2
     takes_rng: bool = False
+    gives_evalues: bool = False
 
     def rejections(self, replicates: Sequence[Any], pvalues: np.ndarray) -> tuple[np.ndarray, ...]:
         """For a procedure. A replicate of None stands for data, which have none."""
@@ -67,19 +68,25 @@ class HostCall(NamedTuple):
         return self._each(replicates, call, replay)
 
     def tests(self, replicates: Sequence[int]) -> tuple[np.ndarray, ...]:
-        """For a model: the p-values, and which tests are null."""
+        """For a model: the p-values, which tests are null, and any e-values."""
 
-        def call(_: int, replicate: int) -> tuple[np.ndarray, np.ndarray]:
+        def call(_: int, replicate: int) -> tuple[np.ndarray, ...]:
             found = self.function(generator(self.seed, replicate, _MODEL))
-            if not (isinstance(found, tuple | list) and len(found) == 2):
-                raise _Unusable(f"returned {brief(found)} where the pair (pvalues, is_null) was expected")
+            if not (isinstance(found, tuple | list) and len(found) == 2 + self.gives_evalues):
+                expected = (
+                    "(pvalues, is_null, evalues)" if self.gives_evalues else "the pair (pvalues, is_null)"
+                )
+                raise _Unusable(f"returned {brief(found)} where {expected} was expected")
             pvalues = _vector(found[0], self.n, "p-values").astype(float)
             if not (pvalues.min() >= 0 and pvalues.max() <= 1):
                 index = np.argmin((pvalues >= 0) & (pvalues <= 1))
                 raise _Unusable(
                     f"returned {pvalues[index]} at index {index}, which is no p-value from 0 to 1,"
                 )
-            return pvalues, _booleans(found[1], self.n, "which tests are null").copy()
+            evalues = [_vector(each, self.n, "e-values").astype(float) for each in found[2:]]
+            if not all(each.min() >= 0 for each in evalues):
+                raise _Unusable("returned an e-value that is negative or NaN")
+            return pvalues, _booleans(found[1], self.n, "which tests are null").copy(), *evalues
 
         return self._each(replicates, call, "")
 

@@ -1,5 +1,6 @@
 """Decisions and adjusted values for an array of tests, whether it is concrete or traced."""
 
+import dataclasses
 import functools
 from collections import OrderedDict
 from typing import Any
@@ -76,7 +77,7 @@ def traced_results(
 
 
 def _results(procedure: Any, values: Array, is_z: bool, rounding: float, key: Any = None) -> dict[str, Any]:
-    tests = make_tests(values, is_z, procedure.sides, key)
+    tests = dataclasses.replace(make_tests(values, is_z, procedure.sides, key), rounding=rounding)
     n = jnp.sum(~jnp.isnan(values)).astype(values.dtype)
     found: dict[str, Any] = procedure.report(tests) | {"pvalues": tests.pvalues}
     if procedure.form in Form.SEQUENTIAL:

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxfdr.core.spec import is_wholly_built_in
 from jaxfdr.models.evidence import EvidenceModel
+from jaxfdr.montecarlo.evalues import stream_and_pvalues
 from jaxfdr.montecarlo.faults import fault
 from jaxfdr.montecarlo.stored import StoredTests
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
@@ -31,7 +32,7 @@ class ModelRun(NamedTuple):
 
     def next_tile(self, model: EvidenceModel, draws: Draws, length: Any) -> tuple[Tile, "ModelRun"]:
         """The tests of `draws`, in replicates that end after `length` tests."""
-        (statistics, effects, errors), state = model.observe(draws, self.state)
+        (statistics, effects, errors, evalues), state = model.observe(draws, self.state)
         present = draws.positions < jnp.atleast_2d(length)
 
         def narrowed(values: Array) -> Array:
@@ -48,10 +49,15 @@ class ModelRun(NamedTuple):
         if is_wholly_built_in(model):
             return tile, ModelRun(state, self.spoiled)
         missing = present & (jnp.isnan(tile.z) | jnp.isnan(tile.effects))
+        if evalues is not None:
+            evalues = jnp.broadcast_to(evalues, missing.shape).astype(float)
+            missing |= present & ~(evalues >= 0)
+            tile = tile._replace(evalues=jnp.where(present, evalues, jnp.nan))
         return tile, ModelRun(state, self.spoiled | missing.any(0))
 
     def fault(self, model: EvidenceModel) -> Array:
-        return fault(f"In a replicate, {type(model).__name__} or its noise gave a NaN.", self.spoiled)
+        cause = "gave a NaN or a negative e-value" if model.has_evalues else "or its noise gave a NaN"
+        return fault(f"In a replicate, {type(model).__name__} {cause}.", self.spoiled)
 
 
 def across_lanes(stream: Stream, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -143,7 +149,8 @@ def run_dense(
         pvalues = {sides: gaussian.fast_pvalue(tile.z, sides) for sides in {f.sides for f in families}}
 
         def advance(run: StreamRun, stream: Stream) -> StreamRun:
-            return run.advance(stream, tile, pvalues[stream.sides], here, scorer)
+            stream, tested = stream_and_pvalues(stream, tile, pvalues[stream.sides])
+            return run.advance(stream, tile, tested, here, scorer)
 
         runs = [jax.vmap(advance)(run, family) for run, family in zip(runs, families, strict=True)]
         return source, runs, stored.appended(tile) if scorer.layout.capacity else stored

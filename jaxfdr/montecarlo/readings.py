@@ -1,5 +1,6 @@
 """The kernel behind `curves`: a stream's outcome so far, at several times."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ from jax import Array, lax
 
 from jaxfdr.core.metrics import is_null
 from jaxfdr.montecarlo.dense import ModelRun, across_lanes, first_states, unresolved_fault, verdict
+from jaxfdr.montecarlo.evalues import stream_and_pvalues
 from jaxfdr.montecarlo.kernel import Job, fold_blocks
 from jaxfdr.montecarlo.moments import Moments, Summary
 from jaxfdr.montecarlo.tally import outcome_of
@@ -32,7 +34,7 @@ def summarise_readings(job: Job, key: Array, first: Array, size: Array, times: A
     layout = job.layout
     stream = jax.tree.map(lambda leaf: leaf[0], job.streams[0])
 
-    def add_test(before: _Progress, test: tuple[Array, Array, Array]) -> tuple[_Progress, None]:
+    def add_test(stream: Any, before: _Progress, test: tuple[Array, Array, Array]) -> tuple[_Progress, None]:
         position, pvalue, null = test
         state, (level, rejected) = across_lanes(stream, stream.step)(before.state, pvalue)
         counts = before.counts + jnp.stack(jnp.broadcast_arrays(rejected, rejected & null, ~null))
@@ -48,12 +50,9 @@ def summarise_readings(job: Job, key: Array, first: Array, size: Array, times: A
             run, progress = carry
             here = draws.at(index * layout.rows, layout.rows)
             tile, run = run.next_tile(job.model, here, job.model.n)
-            tests = (
-                here.positions[:, 0],
-                gaussian.fast_pvalue(tile.z, stream.sides),
-                is_null(tile.effects, stream.sides),
-            )
-            return run, here.scan(add_test, progress, tests)[0]
+            running, pvalues = stream_and_pvalues(stream, tile, gaussian.fast_pvalue(tile.z, stream.sides))
+            tests = here.positions[:, 0], pvalues, is_null(tile.effects, stream.sides)
+            return run, here.scan(partial(add_test, running), progress, tests)[0]
 
         readings = jnp.zeros((len(times) + 1, len(_TOTALS), layout.lanes))
         start = _Progress(

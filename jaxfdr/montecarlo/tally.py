@@ -22,6 +22,8 @@ class Tile(NamedTuple):
     effects: Array
     errors: Any
     z_scores: Array | None = None
+    #: The model's own, in float64, as one that is discrete can tie with its bound.
+    evalues: Array | None = None
 
     @property
     def z(self) -> Array:

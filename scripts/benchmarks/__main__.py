@@ -3,7 +3,7 @@
 import sys
 
 from jaxfdr.numerics.runtime import describe_device
-from scripts.benchmarks import counts, own, simulation, tools, untuned
+from scripts.benchmarks import batteries, counts, own, simulation, tools, untuned
 
 _ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned
 SECTIONS = {
@@ -11,6 +11,7 @@ SECTIONS = {
     for each in (
         *_ALL,
         own.own,
+        batteries.batteries,
         counts.counts,
         tools.exact,
         tools.search,

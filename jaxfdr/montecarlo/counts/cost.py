@@ -13,7 +13,7 @@ from jaxfdr.procedures.penalized import signed_root
 # As many drawn tests as take the same time, for one group.
 _ALONE, _WITH_A_TABLE, _PER_REVEALED_SCORE = 150, 400, 100
 _ANY_REPLICATE = 128
-_PASSES = {Form.SINGLE_STEP: 0.2, Form.TWO_STAGE: 2, Form.PENALIZED: 3}
+_PASSES = {Form.SINGLE_STEP: 0.2, Form.TWO_STAGE: 2, Form.PENALIZED: 3, Form.WITHIN_STEP_UP: 8}
 
 
 def needs_table(procedures: Sequence[Any]) -> bool:
