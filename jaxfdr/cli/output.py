@@ -1,6 +1,7 @@
 """Writes results to stdout, and plots to files."""
 
 import enum
+import io
 import json
 import sys
 from operator import methodcaller
@@ -12,7 +13,6 @@ from jaxfdr.core.spreadsheet import write_csv
 
 if TYPE_CHECKING:
     from jaxfdr.core.results import Result
-    from jaxfdr.data.decisions import Decisions
 
 _PLOT_TYPES = (".png", ".pdf", ".svg")
 
@@ -23,12 +23,6 @@ class Format(enum.StrEnum):
     json = "json"
     markdown = "markdown"
     latex = "latex"
-
-
-class DataFormat(enum.StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
 
 
 def check_plot_path(path: Path | None) -> Path | None:
@@ -44,6 +38,8 @@ def check_plot_path(path: Path | None) -> Path | None:
 
 def emit(result: Any, form: Format, plot: Path | None = None, further: "Result | None" = None) -> None:
     """Prints a result or a study's results, and saves its plot. All but JSON go on with `further`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     shown = [result] if further is None else [result, further]
     if form is Format.json:
         print(json.dumps(result.to_dict(), allow_nan=False))
@@ -55,22 +51,3 @@ def emit(result: Any, form: Format, plot: Path | None = None, further: "Result |
         print(*(show(each) for each in shown if each.rows), sep="\n\n")
     if plot is not None:
         result.plot().savefig(plot)
-
-
-def emit_decisions(decisions: "Decisions", form: DataFormat) -> None:
-    """Prints every input row with its results, and a summary on stderr."""
-    print(decisions.summary, file=sys.stderr)
-    frame = decisions.to_frame()
-    if form is DataFormat.table:
-        print(frame.to_string(index=False, na_rep="", float_format="{:.6g}".format).replace("<NA>", "    "))
-        return
-    columns = (column.astype(object).where(column.notna(), None).tolist() for _, column in frame.items())
-    rows = zip(*columns, strict=True)
-    if form is DataFormat.csv:
-        write_csv(sys.stdout, frame.columns, rows)
-        return
-    if not frame.columns.is_unique:
-        raise InputError("JSON needs columns with distinct names; rename them, or use --format csv.")
-    numbers = {name: value for name, value in decisions.details.items() if isinstance(value, float)}
-    records = [dict(zip(frame.columns, row, strict=True)) for row in rows]
-    print(json.dumps({"rows": records, "rejected": decisions.rejected.tolist()} | numbers, allow_nan=False))

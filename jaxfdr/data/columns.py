@@ -1,22 +1,41 @@
-"""Finds the column of p-values or z-scores in a table, and reads its numbers."""
+"""Tells from the names of a table's columns which one to test, and on what scale it is."""
 
-import math
+import enum
 import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError, brief, unknown
 
-#: The line of a file on which each row ends, or None for rows that come from no file.
-Lines = Sequence[int] | None
 
-_P_NAMES = {"p", "pval", "pvals", "pvalue", "pvalues", "rawp", "prt", "prz"}
-_Z_NAMES = {"z", "zval", "zvalue", "zvalues", "zscore", "zscores", "zstat"}
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "-", "–", "—"}
-_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)")
+class Scale(enum.Enum):
+    """What the numbers of a column are, in the words of a message."""
+
+    P = "p-values"
+    Z = "z-scores"
+    E = "e-values"
+    NEG_LOG10 = "-log10 p"
+    #: REGENIE and PLINK drop the minus sign from the name, and METAL means what it says. The signs tell.
+    LOG10 = "log10 p"
+
+
+_RAW = "(?:raw|nom|nominal|unc|uncorr|uncorrected|unadj|unadjusted)"
+_P = f"{_RAW}?p(?:val|value)?s?{_RAW}?"
+_USUAL = {
+    Scale.P: re.compile(f"{_P}|unadj|pr?(?:t|z)|pr(?:f|chi|chisq)"),
+    Scale.NEG_LOG10: re.compile(f"(?:neg|negative|minus|m|n)log10{_P}"),
+    Scale.LOG10: re.compile(f"log10{_P}"),
+    Scale.Z: re.compile("z(?:val|value|score|stat|statistic)?s?|equivz"),
+    Scale.E: re.compile("e(?:values?|vals?|variable)?"),
+}
+_ADJUSTED = re.compile(
+    r"(?<!un)(?<!non)(?:adj|corrected|corr?p|p(?:val|value)?cor)"
+    r"|fdr|fwe|bonf|holm|hochberg|hommel|sidak|benjamini|tukey|qval|^q$|^b[hy]|b[hy]$"
+)
+# These test something other than the effect: heterogeneity among studies, or Hardy-Weinberg equilibrium.
+_OTHER_TEST = re.compile("het|hwe")
+_MENTIONS_P = re.compile(r"(?<![^\W_])p(?![^\W_])", re.IGNORECASE)
+_BLAST = {"bitscore", "pident", "qseqid", "sseqid", "gapopen", "querycover", "maxscore", "targetname"}
 
 
 def plain_name(name: object) -> str:
@@ -24,70 +43,125 @@ def plain_name(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
-def names_z(name: object) -> bool:
-    """Whether a column's name says that it holds z-scores."""
-    return plain_name(name) in _Z_NAMES
+def usual_scale(name: object) -> Scale | None:
+    """The scale of a column with one of the names that analysis tools write."""
+    # In 1-p and 1/p the punctuation is all that differs, and the digit keeps them from matching.
+    plain = plain_name(name)
+    return next((scale for scale, pattern in _USUAL.items() if pattern.fullmatch(plain)), None)
 
 
-def matching_columns(names: Sequence[Any], wanted: Any, z: bool) -> list[int]:
-    """The columns called `wanted`, or else those with a usual name for z-scores or (unless `z`) p-values."""
-    if wanted is None:
-        usual = _Z_NAMES if z else _P_NAMES | _Z_NAMES
-        return [index for index, name in enumerate(names) if plain_name(name) in usual]
-    exact = [index for index, name in enumerate(names) if name == wanted]
+def _is_adjusted(name: object) -> bool:
+    return usual_scale(name) is None and bool(_ADJUSTED.search(plain_name(name)))
+
+
+def _mentions_p(name: object) -> bool:
+    return bool(re.search("pval|log(?:10)?p$", plain_name(name)) or _MENTIONS_P.search(str(name)))
+
+
+def may_be_tested(name: object) -> bool:
+    """Whether a row with this cell may be the header."""
+    return usual_scale(name) is not None or _mentions_p(name)
+
+
+def columns_called(names: Sequence[Any], wanted: Any) -> list[int]:
+    """The columns with exactly that name, or else with that name in another case or punctuation."""
+    exact = [place for place, name in enumerate(names) if name == wanted]
     plain = plain_name(wanted)
-    return exact or [index for index, name in enumerate(names) if plain and plain_name(name) == plain]
+    return exact or [place for place, name in enumerate(names) if plain and plain_name(name) == plain]
 
 
-def choose_column(names: Sequence[Any], wanted: Any, z: bool) -> int:
-    """The one column to test."""
-    found = matching_columns(names, wanted, z)
+def named_column(names: Sequence[Any], wanted: Any, numbered: bool) -> int:
+    """The one column called `wanted`. If there is none and `numbered`, a number counts columns from 1."""
+    found = columns_called(names, wanted)
+    if len(found) > 1:
+        advice = "give the number of one" if numbered else "rename all but one"
+        raise InputError(
+            f"Columns {_listed([each + 1 for each in found])} are all {brief(wanted)}; {advice}."
+        )
+    if found:
+        return found[0]
+    if numbered and str(wanted).isdecimal():
+        if not 1 <= int(wanted) <= len(names):
+            raise InputError(f"There is no column {wanted}; the columns count from 1 to {len(names)}.")
+        return int(wanted) - 1
+    raise unknown("column", wanted, map(str, names))
+
+
+def usual_column(names: Sequence[Any], scale: Scale | None, takes_evalues: bool) -> int:
+    """The column to test when none is named. `scale` is the one that the user stated, if any."""
+    found = _usual_places(names, scale, takes_evalues)
     if len(found) == 1:
         return found[0]
-    if wanted is not None:
-        if found:
-            raise InputError(f"Several columns are called {brief(wanted)}; rename all but one.")
-        raise unknown("column", wanted, map(str, names))
-    if len(names) == 1:
-        return 0
-    listed = brief([names[index] for index in found] or list(names), width=120)
-    raise InputError(f"Cannot tell which column to test among {listed}; name it with the column option.")
+    advice = "name it with the column option"
+    if found:
+        listed = _listed([names[place] for place in found])
+        raise InputError(f"Cannot tell which column to test, as {listed} could each be meant; {advice}.")
+    # Row names stand in a column with no name.
+    named = [place for place, name in enumerate(names) if str(name).strip()] or list(range(len(names)))
+    doubts = [doubt for place in named if (doubt := _doubt(names, place, scale))]
+    if len(named) == 1 and not doubts:
+        return named[0]
+    cause = f", as {doubts[0]}" if doubts else ""
+    raise InputError(f"Cannot tell which column to test among {brief(list(names), 120)}{cause}; {advice}.")
 
 
-def read_number(text: str) -> float | None:
-    """A number as people type it, NaN for a mark of a missing value, or None for any other text.
+def _usual_places(names: Sequence[Any], scale: Scale | None, takes_evalues: bool) -> list[int]:
+    """The best candidates: e-values for a rule on those, else p-values, their logarithms or z-scores."""
+    places = [place for place in range(len(names)) if may_be_tested(names[place])]
+    places = [place for place in places if not _doubt(names, place, scale)]
 
-    A comma is a decimal comma: no p-value or z-score runs into thousands.
-    """
-    if _NUMBER.fullmatch(text):  # as nearly every cell is
-        return float(text)
-    text = text.strip().casefold().replace("−", "-").replace(",", ".")
-    if text in _MISSING:
-        return math.nan
-    digits = text.removesuffix("%").rstrip()
-    if not _NUMBER.fullmatch(digits):
-        return None
-    return float(digits) / 100 if text.endswith("%") else float(digits)
+    def on(*scales: Scale) -> list[int]:
+        return [place for place in places if scale_of(names, place) in scales]
 
-
-def numbers_in(values: Any, lines: Lines) -> np.ndarray:
-    """A flat float64 array, with NaN for each missing value."""
-    if np.ma.isMaskedArray(values):
-        values = values.tolist()
-    array = checks.flat_array(values)
-    if array is None:
-        raise InputError(f"The tests must be a flat list, a table or a file, not {brief(values)}.")
-    if array.dtype.kind in "iuf":
-        return array.astype(np.float64, copy=False)
-    cells = array.tolist()
-    numbers = [read_number(str(cell)) for cell in cells]
-    if None in numbers:
-        index = numbers.index(None)
-        raise InputError(f"{row_name(index, lines)} holds {brief(cells[index])}, which is not a number.")
-    return np.array(numbers, np.float64)
+    if scale in (Scale.Z, Scale.E) or (scale is None and takes_evalues and on(Scale.E)):
+        return on(scale or Scale.E)
+    logarithms = on(Scale.NEG_LOG10, Scale.LOG10)
+    if scale is Scale.NEG_LOG10:
+        return logarithms
+    others = [
+        place
+        for place in places
+        if usual_scale(names[place]) is None
+        and "pval" in plain_name(names[place])
+        and not _OTHER_TEST.search(plain_name(names[place]))
+    ]
+    # A name such as wald_pvalue will do alone, but may belong to another test than the z beside it.
+    usual = [place for place in logarithms if place not in others]
+    return on(Scale.P) or usual or sorted(others + on(Scale.Z))
 
 
-def row_name(index: int, lines: Lines) -> str:
-    """How a message names a row: by its line in a file, or by its position."""
-    place = f"index {index}" if lines is None else f"line {lines[index]}"
-    return f"Row {index + 1} ({place})"
+def _doubt(names: Sequence[Any], place: int, stated: Scale | None) -> str | None:
+    """Why a column that looks right is not taken without being named."""
+    name, plain = str(names[place]), {plain_name(each) for each in names}
+    scale = usual_scale(name)
+    # FSL's table of clusters calls its corrected p-values P.
+    is_fsl = {"clusterindex", "zmax"} <= plain and scale in (Scale.P, Scale.LOG10)
+    if _is_adjusted(name) or is_fsl:
+        return f"{brief(name)} looks adjusted already"
+    if plain_name(name) == "z" and {"x", "y"} <= plain:
+        # FSL lists peaks under Z, x, y and z.
+        is_statistic = name == "Z" and {"x", "y", "z"} <= set(map(str, names))
+        return None if is_statistic else f"{brief(name)} beside x and y is a coordinate"
+    if scale is Scale.E and (plain & _BLAST or (stated is None and name.casefold() == "evalue")):
+        return f"{brief(name)} may be BLAST's expected count, which is not an e-value for testing"
+    return None
+
+
+def scale_of(names: Sequence[Any], place: int) -> Scale | None:
+    """The scale that a column's name gives away."""
+    name = plain_name(names[place])
+    if scale := usual_scale(names[place]):
+        return scale
+    if name == "logp" and "markername" in map(plain_name, names):  # METAL's log(P) is to base 10
+        return Scale.LOG10
+    return Scale.LOG10 if re.search("log10p(?:val|value|adj)?s?$", name) else None
+
+
+def is_other_logarithm(name: object) -> bool:
+    """Whether a name such as logP speaks of a logarithm of p."""
+    return bool(re.search(f"(?:log|ln)(?:2|10)?(?:adj)?{_P}(?:adj)?$", plain_name(name)))
+
+
+def _listed(items: list[Any]) -> str:
+    *first, last = map(brief, items[:8])
+    return f"{', '.join(first)} and {last}" + (" and others" if len(items) > 8 else "")

@@ -14,11 +14,15 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.functions import takes
 from jaxfdr.core.host_calls import HostCall
 from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.data.columns import Scale
 from jaxfdr.data.precision import restore_ties, traced_rounding, with_float64
+from jaxfdr.data.ranked import BY_RANK, ranked_results
 from jaxfdr.data.sorting import FallingScores, ascending_order
+from jaxfdr.data.source import as_pvalues
+from jaxfdr.data.weighting import weighted
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import key_for
-from jaxfdr.procedures.base import Form, Procedure, Tests, Thresholding
+from jaxfdr.procedures.base import Battery, Form, Procedure, Tests, Thresholding
 from jaxfdr.procedures.decide import decisions, run_stream, score_values
 from jaxfdr.procedures.vetting import require_levels
 
@@ -48,7 +52,7 @@ def _agreeing(adjusted: Any, rejected: Any, rate: Any) -> Any:
 
 
 def traced_results(
-    procedure: Procedure, values: Any, is_z: bool, sigma: Any, rounding: float, seed: int = 0
+    procedure: Procedure, values: Any, scale: Scale, sigma: Any, rounding: float, seed: int = 0
 ) -> dict[str, Any]:
     """Everything that `apply` reports, in JAX alone. What the caller does not use is never computed.
 
@@ -56,10 +60,11 @@ def traced_results(
     """
     if procedure.form is Form.HOST:
         raise InputError(f"{procedure} cannot run under jit, vmap or grad unless it is written in jax.numpy.")
-    rounding = max(rounding, traced_rounding((procedure, values, sigma)))
+    rounding, is_z = max(rounding, traced_rounding((procedure, values, sigma))), scale is Scale.Z
 
     def results(procedure: Procedure, values: Any, sigma: Any) -> dict[str, Any]:
         values = jnp.array(values, float)
+        values = values if scale in (Scale.P, Scale.Z) else as_pvalues(values, scale)
         tested = values / sigma if is_z else restore_ties(procedure, values, rounding)
         found = _results(procedure, tested, is_z, rounding, key_for(seed, 0))
         if "adjusted" in found:
@@ -104,17 +109,33 @@ _compiled_pvalues = jax.jit(gaussian.pvalue, static_argnums=1)
 
 
 def concrete_results(
-    procedure: Any, values: np.ndarray, is_z: bool, rounding: float, seed: int = 0
+    procedure: Any,
+    values: np.ndarray,
+    is_z: bool,
+    rounding: float,
+    seed: int = 0,
+    total: int | None = None,
+    weights: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """The same for float64 NumPy values, in units of sigma."""
+    """The same for float64 NumPy values, in units of sigma. They may be the strongest of `total` tests."""
     missing = np.isnan(values)
-    present = values[~missing] if missing.any() else values
+    present = values[~missing] if np.count_nonzero(missing) else values
     if not len(present):
-        return {"pvalues": values, "rejected": ~missing} | ({"z": values} if is_z else {})
+        return _no_results(procedure, values, is_z)
+    if total is not None and total < len(present):
+        raise InputError(f"n is {total:,}, but there are {len(present):,} tests already.")
+    n = np.float64(total or len(present))
     if not is_z:
         present = restore_ties(procedure, present, rounding)
-    if procedure.form in Form.THRESHOLD:
-        found = _by_sorting(procedure, present, is_z, rounding)
+    if weights is not None:
+        pvalues = _pvalues(present, procedure.sides) if is_z else present
+        found = ranked_results(procedure, weighted(pvalues, weights[~missing]), rounding, n) | {
+            "pvalues": pvalues
+        }
+    elif procedure.form in BY_RANK and not is_z and type(procedure).report is Procedure.report:
+        found = ranked_results(procedure, present, rounding, n)
+    elif procedure.form in Form.THRESHOLD:
+        found = _by_sorting(procedure, present, is_z, rounding, n)
     elif procedure.form is Form.WHOLE:
         battery = with_array_leaves(procedure.without(missing))
         found = _compiled_results(battery, present, is_z, rounding, key_for(seed, 0))
@@ -136,6 +157,21 @@ def concrete_results(
             raise InputError(message)
     found = {name: _in_rows(np.asarray(value), missing, len(present)) for name, value in found.items()}
     return found | {"z" if is_z else "pvalues": values}
+
+
+def _no_results(procedure: Procedure, values: np.ndarray, is_z: bool) -> dict[str, Any]:
+    """For no tests, or only missing ones: the entries that any others would have, with nothing in them."""
+    found: dict[str, Any] = {"rejected": np.zeros(len(values), bool)}
+    if procedure.form is not Form.HOST:
+        has_length = getattr(type(procedure), "without", Battery.without) is not Battery.without
+        tests = jax.ShapeDtypeStruct((len(values) if has_length else _SHORTEST_PADDED,), jnp.float64)
+        shapes = _compiled_results.eval_shape(with_array_leaves(procedure), tests, is_z, 0.0, key_for(0, 0))
+        shapes.pop("refusals", None)
+        for name, like in shapes.items():
+            found[name] = (
+                np.full(len(values), False if like.dtype == bool else np.nan) if like.ndim else np.nan
+            )
+    return found | {"pvalues": values} | ({"z": values} if is_z else {})
 
 
 def _in_rows(value: np.ndarray, missing: np.ndarray, present: int) -> Any:
@@ -161,7 +197,9 @@ def _pvalues(z: np.ndarray, sides: int) -> np.ndarray:
     return np.asarray(_compiled_pvalues(_padded(z), sides))[: len(z)]
 
 
-def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool, rounding: float) -> dict[str, Any]:
+def _by_sorting(
+    procedure: Thresholding, values: np.ndarray, is_z: bool, rounding: float, total: np.float64
+) -> dict[str, Any]:
     """Sorts on the host, as NumPy's sort is many times faster than XLA's."""
     n = len(values)
     if is_z:
@@ -172,21 +210,21 @@ def _by_sorting(procedure: Thresholding, values: np.ndarray, is_z: bool, roundin
         pvalues = values
         order, ordered = ascending_order(values)
     adjusts = n <= _MOST_ADJUSTED_COMPILED and not pvalues[pvalues < _LEAST_ADJUSTED_COMPILED].any()
-    ranked = _ranked_results(with_array_leaves(procedure), _padded(ordered), is_z, rounding, adjusts)
+    ranked = _ranked_results(with_array_leaves(procedure), _padded(ordered), is_z, rounding, adjusts, total)
     ranked = {name: np.asarray(value) for name, value in ranked.items()}
     if not adjusts:
         ascending = pvalues[order] if is_z else ordered
-        ranked |= _adjusted(procedure, ascending, ranked["rejected"][:n], np.float64(n))
+        ranked |= _adjusted(procedure, ascending, ranked["rejected"][:n], total)
     return {name: _unsorted(value, order) for name, value in ranked.items()} | {"pvalues": pvalues}
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _ranked_results(
-    procedure: Thresholding, ordered: Array, is_z: bool, rounding: float, adjusts: bool
+    procedure: Thresholding, ordered: Array, is_z: bool, rounding: float, adjusts: bool, n: Array
 ) -> dict[str, Array]:
     """The results for tests that come with the strongest first, in that order."""
     tests = make_tests(ordered, is_z, procedure.sides)
-    scores = FallingScores.of(score_values(tests, procedure.sides), procedure.sides, not is_z, rounding)
+    scores = FallingScores.of(score_values(tests, procedure.sides), procedure.sides, not is_z, rounding, n)
     rejected = scores.rejected_at(scores.threshold_of(procedure))
     found = procedure.report(tests) | {"rejected": rejected}
     return found | _adjusted(procedure, tests.pvalues, rejected, scores.n) if adjusts else found

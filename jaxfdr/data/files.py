@@ -1,162 +1,120 @@
-"""Reads a delimited text file as people save it. Every cell is kept as the text that it was."""
+"""Opens a file of results. The end of its name says what kind it is."""
 
-import csv
+import bz2
+import codecs
+import dataclasses
+import gzip
 import io
-import math
-import re
+import lzma
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
+import zipfile
+import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from jaxfdr.core.errors import InputError, brief
-from jaxfdr.data.columns import matching_columns, plain_name, read_number
 
-_SEPARATORS = "\t;,| "
-_SUMMARY_LABELS = {"total", "totals", "grandtotal", "sum", "mean", "average", "median"}
-_SAMPLED_ROWS = 200
-_DEEPEST_HEADER = 50
-_PART_OF_A_NUMBER = re.compile(r"[.,]\d|^\W*\d")
+if TYPE_CHECKING:
+    from jaxfdr.data.tables import FileTable
 
-
-class _Record(NamedTuple):
-    line: int
-    cells: list[str]
+PARQUET = (".parquet", ".pq")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
-class _Layout(NamedTuple):
-    """`header` counts the rows above the header. It is None for bare numbers, which have no header."""
+def _zstd(file: Any, mode: str) -> Any:
+    import pyarrow as pa
 
-    separator: str
-    header: int | None
+    return (pa.CompressedInputStream if mode == "rb" else pa.CompressedOutputStream)(file, "zstd")
 
 
-def read_table(path: Path, column: Any, z: bool) -> tuple[Any, list[int]]:
-    """A frame of the table in a file, or on stdin for "-", and the line on which each row ends.
+def _gzip(file: Any, mode: str) -> Any:
+    # The usual level takes several times as long for a file that is a tenth smaller.
+    return gzip.GzipFile("", mode, 1, file, mtime=0)
 
-    `column` and `z` help to recognise the header.
-    """
-    import pandas as pd
 
-    lines = _read_lines(path)
-    separator, header = _find_layout(lines, column, z)
+#: Each wraps an open binary file, for the mode "rb" or "wb".
+COMPRESSIONS: dict[str, Callable[[Any, str], Any]] = {
+    ".gz": _gzip,
+    ".bgz": _gzip,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _zstd,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class DataFile:
+    """A path, or "-" for stdin. `streamed` text is not kept in memory, so the file must not change."""
+
+    path: Path
+    encoding: str | None = None
+    sheet: str | None = None
+    streamed: bool = False
+
+    def open(self, column: Any) -> "FileTable":
+        """`column`, the one to test if the user named it, helps to find the header."""
+        from jaxfdr.data.delimited import TextTable
+
+        suffix = self.path.suffix.lower()
+        if suffix in _OTHER_SPREADSHEETS:
+            raise InputError(f"Cannot read a {suffix} file; save {self.path} as .xlsx or CSV UTF-8.")
+        if suffix in _WORKBOOKS:
+            from jaxfdr.data.workbooks import read_workbook
+
+            return read_workbook(self.path, self.sheet, column)
+        if self.sheet is not None:
+            raise InputError(f"The sheet option needs an Excel workbook, which {self.path} is not.")
+        if suffix in PARQUET:
+            return self._parquet()
+        name = "The input" if str(self.path) == "-" else str(self.path)
+        return TextTable(self._content(suffix), name, _text_encoding(self.encoding or "utf-8"), column)
+
+    def _parquet(self) -> "FileTable":
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        from jaxfdr.data.tables import TypedTable
+
+        content = pa.BufferReader(self.path.read_bytes())
+        try:
+            return TypedTable(parquet.ParquetFile(content).read())
+        except (pa.ArrowException, OSError) as error:
+            raise damaged(self.path, "Parquet", error) from None
+
+    def _content(self, suffix: str) -> Path | bytes:
+        if str(self.path) == "-":
+            return sys.stdin.buffer.read()
+        if suffix not in (*COMPRESSIONS, ".zip"):
+            # A pipe can be read only once.
+            return self.path if self.streamed and self.path.is_file() else self.path.read_bytes()
+        packed = io.BytesIO(self.path.read_bytes())
+        try:
+            with _only_member(packed) if suffix == ".zip" else COMPRESSIONS[suffix](packed, "rb") as file:
+                return file.read()
+        except (EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+            raise damaged(self.path, suffix, error) from None
+
+
+def damaged(path: Path, kind: str, error: Exception) -> InputError:
+    cause = " ".join(str(error).split()).rstrip(".")
+    return InputError(f"{path} is truncated, damaged or not a {kind} file: {cause}.")
+
+
+def _only_member(packed: io.BytesIO) -> Any:
+    archive = zipfile.ZipFile(packed)
+    names = [
+        name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")
+    ]
+    if len(names) != 1:
+        raise InputError(f"A zip archive must hold one table, and this one holds {brief(names)}; unpack it.")
+    return archive.open(names[0])
+
+
+def _text_encoding(encoding: str) -> str:
     try:
-        records = list(islice(_records(lines, separator), header or 0, None))
-    except csv.Error as error:
-        raise InputError(f"Cannot read {path} as a table: {error}.") from None
-    names = ["z" if z else "p"] if header is None else _stripped(records.pop(0))
-    records = _data_records(records, names)
-    if not records:
-        raise InputError(f"{path} has no rows of data.")
-    names = names[: _squared_off(records, names)]
-    frame = pd.DataFrame([each.cells for each in records], columns=names, dtype=object)
-    return frame, [each.line for each in records]
-
-
-def _read_lines(path: Path) -> list[str]:
-    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    try:
-        return io.StringIO(content.decode("utf-8-sig"), newline="").readlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8.") from None
-
-
-def _is_blank(cells: list[str]) -> bool:
-    return not "".join(cells).strip()
-
-
-def _records(lines: list[str], separator: str) -> Iterator[_Record]:
-    """The rows that are not empty. A lone "" is how a file of one column writes a missing value."""
-    source = (line.strip() for line in lines) if separator == " " else lines
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if not _is_blank(cells) or (cells == [""] and lines[reader.line_num - 1].strip()):
-            yield _Record(reader.line_num, cells)
-
-
-def _stripped(record: _Record) -> list[str]:
-    return [cell.strip() for cell in record.cells]
-
-
-def _data_records(records: list[_Record], names: list[str]) -> list[_Record]:
-    """Drops repeated headers and a row of units, and refuses a last row that may be a summary."""
-    records = [each for each in records if each.cells[0].strip() != names[0] or _stripped(each) != names]
-    # A dash alone under the header is a row of units.
-    if records and "".join(records[0].cells).strip() == "-":
-        records.pop(0)
-    if records and len(names) > 1:
-        line, (label, *_) = records[-1]
-        if plain_name(label) in _SUMMARY_LABELS:
-            raise InputError(
-                f"Line {line} is labelled {brief(label)}, so it may be a summary; delete or rename it."
-            )
-    return records
-
-
-def _squared_off(records: list[_Record], names: list[str]) -> int:
-    """Drops empty columns on the right, refuses a ragged row, and returns the width that is left."""
-    width = len(names)
-    while width > 1 and not names[width - 1] and all(_is_blank(cells[width - 1 :]) for _, cells in records):
-        width -= 1
-    # A spreadsheet saves every cell of a row, so a row with more or fewer may have its values shifted.
-    for line, cells in records:
-        if len(cells) == width:
-            continue
-        if len(cells) < width or not _is_blank(cells[width:]):
-            raise InputError(
-                f"Line {line} has {len(cells)} cells, but the header has {width}: {brief(cells)}."
-            )
-        del cells[width:]
-    return width
-
-
-def _find_layout(lines: list[str], column: Any, z: bool) -> _Layout:
-    samples = {}
-    for separator in _SEPARATORS:
-        with suppress(csv.Error):
-            samples[separator] = [cells for _, cells in islice(_records(lines, separator), _SAMPLED_ROWS)]
-    return _named_header(samples, column, z) or _one_column(samples.get("\t", [])) or _first_row(samples)
-
-
-def _named_header(samples: dict[str, list[list[str]]], column: Any, z: bool) -> _Layout | None:
-    """A header that names the column. One with numbers below wins, then the widest, as a title is narrow."""
-    merits = {}
-    for separator, rows in samples.items():
-        for index, cells in enumerate(rows[:_DEEPEST_HEADER]):
-            if places := matching_columns(cells, column, z):
-                heads_numbers = any(_heads_numbers(rows[index:], place) for place in places)
-                merits[_Layout(separator, index)] = (heads_numbers, separator != " ", len(cells), -index)
-    return max(merits, key=merits.__getitem__, default=None)
-
-
-def _heads_numbers(rows: list[list[str]], place: int) -> bool:
-    """Whether the second row is as wide as the first, with a number at `place`."""
-    return len(rows) > 1 and len(rows[1]) == len(rows[0]) and read_number(rows[1][place]) is not None
-
-
-def _one_column(rows: list[list[str]]) -> _Layout | None:
-    """A single column of numbers, bare or under any name. `rows` are split at tabs alone."""
-    if any(len(cells) != 1 for cells in rows):
-        return None
-    numbers = [read_number(cell) for (cell,) in rows]
-    # A first line such as <0.001 is a value that cannot be read, and must not pass for a header.
-    if rows and numbers[0] is None and not _PART_OF_A_NUMBER.search(rows[0][0]):
-        has_numbers = any(number is not None and not math.isnan(number) for number in numbers)
-        return _Layout("\t", 0) if has_numbers else None
-    mostly_numbers = numbers.count(None) < len(numbers) / 2
-    return _Layout("\t", None) if mostly_numbers or not rows else None
-
-
-def _first_row(samples: dict[str, list[list[str]]]) -> _Layout:
-    """The first row as the header, split into the most cells. Spaces serve only if nothing else splits it."""
-
-    def merit(separator: str) -> tuple[bool, bool, int]:
-        width = len(samples[separator][0])
-        return width > 1, separator != " ", width
-
-    for separator, rows in samples.items():
-        if not rows:  # the file holds nothing but this separator
-            return _Layout(separator, None)
-    return _Layout(max(samples, key=merit, default=","), 0)
+        "".encode(encoding)
+    except LookupError:
+        raise InputError(f"Unknown encoding {brief(encoding)}; use one such as cp1252 or utf-16.") from None
+    return codecs.lookup(encoding).name

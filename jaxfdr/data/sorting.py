@@ -39,10 +39,10 @@ class FallingScores(ArrayScores):
     energies: Array
 
     @staticmethod
-    def of(values: Array, sides: int, of_pvalues: bool, rounding: float) -> "FallingScores":
+    def of(values: Array, sides: int, of_pvalues: bool, rounding: float, size: Array) -> "FallingScores":
+        """`size` counts the tests, of which the weakest may be left out."""
         plain = ArrayScores(values, sides, of_pvalues)
         energies = jnp.append(0, jnp.cumsum(plain.squares()))
-        size = _count(values, -jnp.inf).astype(float)
         return FallingScores(values, sides, of_pvalues, size, energies, rounding=rounding)
 
     @property
