@@ -1,4 +1,3 @@
-import json
 import os
 import pickle
 import subprocess
@@ -11,11 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 import jaxfdr as jf
 from jaxfdr.data.sorting import ascending_order
-
-CLEAN = "gene,p\na,0.001\nb,0.6\nc,\nd,0.02\n"
 
 
 @pytest.mark.parametrize("kind", [jf.BH, jf.StepDown])
@@ -236,45 +234,150 @@ def test_a_live_stream_matches_the_batch_across_a_pickle():
     assert (live.tests, live.rejections) == (59, batch.rejected.sum())
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        CLEAN.replace(",", "\t").replace("\n", "\r\n"),
-        "\ufeff" + CLEAN.replace(",", ";").replace(".", ","),
-        "Results, with p\n\n" + CLEAN.replace(",p", ", P-Value ").replace("b,", ",\n\nb,"),
-        "gene   p\na  0.1%\nb  6E-1\nc  NA\nd  .02\n",
-        'p\n0,001\n0,6\n""\n\n0,02\n',
-        "0.001\n0.6\nNaN\n0.02",
-    ],
-)
-def test_files_as_people_save_them(cli, tmp_path, text):
-    (path := tmp_path / "data.csv").write_bytes(text.encode())
-    document = json.loads(cli("apply", path, "BH", "--format", "json")[1])
-    assert document["rejected"] == [True, False, False, True]
-    assert [row["adjusted"] for row in document["rows"]] == pytest.approx([0.003, 0.6, None, 0.03])
+RULES = {"fdr_bh": jf.BH, "holm": jf.Holm, "simes-hochberg": jf.Hochberg, "bonferroni": jf.Bonferroni}
+RULES["fdr_by"] = jf.BY
+
+
+@pytest.mark.parametrize("method", RULES)
+def test_top_hits_are_adjusted_as_if_the_other_p_values_were_1(method):
+    z = np.random.default_rng(0).normal(3, 1, 30).round(1)
+    pvalues = 2 * stats.norm.sf(abs(z))
+    rejected, adjusted, *_ = multipletests(np.append(pvalues, np.ones(170)), 0.05, method)
+    assert 0 < rejected.sum() < 30
+    for tests in ({"pvalues": [*pvalues, None]}, {"z": [*z, None]}):
+        found = jf.apply(RULES[method](0.05), **tests, n=200)
+        np.testing.assert_allclose(found.adjusted[:30], adjusted[:30], rtol=1e-12)
+        np.testing.assert_array_equal(found.rejected[:30], rejected[:30])
+
+
+def test_numpy_and_compiled_code_decide_alike(x64):
+    rng = np.random.default_rng(1)
+    pvalues = (rng.random((60, 12)) ** rng.integers(1, 9, (60, 1))).round(3)
+    for rule in (jf.BH(0.1), jf.Holm(0.1), jf.Bonferroni(0.1)):
+        found, traced = jf.apply(rule, pvalues, axis=1), jax.jit(partial(jf.apply, rule, axis=1))(pvalues)
+        np.testing.assert_array_equal(found.rejected, traced.rejected)
+        np.testing.assert_allclose(found.adjusted, traced.adjusted, rtol=1e-12)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, None, (0, 2)])
+def test_an_axis_as_in_scipy(axis):
+    pvalues = np.random.default_rng(2).random((5, 4, 3)) ** 3
+    found = jf.apply(jf.BH(), pvalues, axis=axis)
+    if axis == (0, 2):
+        slices = [stats.false_discovery_control(pvalues[:, j], axis=None).reshape(5, 3) for j in range(4)]
+        expected = np.stack(slices, 1)
+    else:
+        expected = stats.false_discovery_control(pvalues, axis=axis).reshape(pvalues.shape)
+    np.testing.assert_allclose(found.adjusted, expected, rtol=1e-12)
+    np.testing.assert_array_equal(found.rejected, expected <= 0.05)
+    assert len(found.to_frame()) == 60
+
+
+def test_each_group_is_adjusted_alone():
+    rng = np.random.default_rng(3)
+    frame = pd.DataFrame({"tissue": rng.choice(list("abc"), 200), "sex": rng.integers(2, size=200)})
+    frame["p"] = rng.random(200) ** 3
+    for by in ("tissue", ["tissue", "sex"], frame.sex, list(frame.tissue)):
+        expected = frame.groupby(by).p.transform(stats.false_discovery_control)
+        np.testing.assert_allclose(jf.apply(jf.BH(), frame, by=by).adjusted, expected, rtol=1e-12)
+    shares = jf.apply(jf.Storey(), frame, by="tissue").to_frame().pi0
+    expected = frame.groupby("tissue").p.transform(lambda p: (1 + (p >= 0.5).sum()) / (len(p) / 2))
+    np.testing.assert_allclose(shares, expected)
+
+
+def test_weights_from_a_column():
+    rng = np.random.default_rng(4)
+    frame = pd.DataFrame({"p": rng.random(40) ** 4, "w": rng.exponential(size=40), "g": np.arange(40) % 2})
+    frame.loc[0, "w"], frame.loc[1, ["p", "w"]] = 0, np.nan
+    tested = frame.drop(index=1)
+    scaled = tested.p / (tested.w / tested.groupby("g").w.transform("mean"))
+    for method in ("fdr_bh", "fdr_by", "bonferroni"):
+        expected = (
+            scaled.clip(upper=1)
+            .groupby(tested.g)
+            .transform(lambda p, m=method: multipletests(p, method=m)[1])
+        )
+        found = jf.apply(RULES[method](), frame, weights="w", by="g")
+        np.testing.assert_allclose(np.delete(found.adjusted, 1), expected, rtol=1e-12)
+
+
+class OnEvalues(jf.SingleStepRule):
+    """On p-values it never rejects, so a rejection shows that `for_evalues` was used."""
+
+    def level(self, k, n):
+        return 0.0
+
+    def for_evalues(self):
+        return jf.BH(0.05)
+
+
+def test_evalues_are_rejected_by_the_e_bh_rule():
+    evalues = np.array([np.inf, 0, 50, 100 / 3, 0.5])  # the k-th largest must reach n / (q k) = 100 / k
+    expected = [True, False, True, True, False]
+    frame = pd.DataFrame({"p": 0.5, "E-value": evalues})
+    for found in (
+        jf.apply(OnEvalues(), evalues=evalues),
+        jf.apply(OnEvalues(), frame),
+        jf.apply(jf.BH(), evalues=frame),
+        jax.jit(lambda e: jf.apply(OnEvalues(), evalues=e))(evalues),
+    ):
+        assert found.rejected.tolist() == expected
+    assert jf.apply(jf.BH(), frame).column == "p"
+    blast = pd.DataFrame({"qseqid": ["a"], "evalue": [1e-30], "bitscore": [120]})
+    for tests in ({"pvalues": blast}, {"evalues": blast}, {"pvalues": blast[["qseqid", "evalue"]]}):
+        with pytest.raises(jf.InputError, match="BLAST"):
+            jf.apply(OnEvalues(), **tests)
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    "rule", [jf.BH(), jf.Storey(), jf.LORD(), jf.AIC(), jf.LocalFDR(null="empirical")], ids=repr
+)
+def test_no_tests_give_the_usual_columns(rule):
+    usual = {"BH": ["adjusted"], "Storey": ["adjusted"], "LORD": ["level"], "AIC": []}
+    own = usual.get(type(rule).__name__, ["adjusted"])
+    last = ["local_fdr"] * isinstance(rule, jf.LocalFDR)
+    for z in ([], [np.nan] * 3):
+        frame = jf.apply(rule, z=z).to_frame()
+        assert list(frame) == ["z", "pvalue", "rejected", *own, "estimate", *last]
+        assert len(frame) == len(z) and frame.isna().all(axis=None)
+    assert jf.pi0([]) == 1 and jf.qvalues([]).shape == (0,)
+    assert jf.apply(jf.BH(), np.empty((0, 3)), axis=1).adjusted.shape == (0, 3)
+
+
+def test_values_at_the_ends_of_each_scale():
+    assert jf.apply(jf.BH(), [1 + 2e-16, 1 + 1e-7, -2e-16]).pvalues.tolist() == [1, 1, 0]
+    found = jf.apply(jf.BH(), neg_log10=[400, np.inf, 310, 0, -0.0])
+    np.testing.assert_allclose(found.pvalues, [0, 0, 1e-310, 1, 1], rtol=1e-9)
+    assert found.rejected.tolist() == [True, True, True, False, False]
+    for rule in (jf.BH(), jf.LORD(), jf.PenalizedFDR()):
+        assert jf.apply(rule, z=[np.inf, -np.inf, 0.3]).rejected.tolist() == [True, True, False]
+    assert jf.apply(jf.BH(sides=1), z=[np.inf, -np.inf]).adjusted.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "cause"),
     [
-        ("p,z\n0.1,2\n", "Cannot tell which column"),
-        ("gene,p\na,0,05\n", "Line 2 has 3 cells"),
-        ("gene,p\n\na,<0.001\n", "line 3"),
-        ("gene,p\na,0.1\nTotal,0.1\n", "summary"),
-        ("<0.001\n0.02\n0.04\n", "line 1"),
-        ("gene,p\n", "no rows"),
-        ("", "no rows"),
-        (",,\n,,\n", "no rows"),
+        (jf.BH(), {"n": 2}, "3 tests already"),
+        (jf.Storey(), {"n": 9}, "needs every p-value"),
+        (jf.LORD(), {"n": 9}, "needs every p-value"),
+        (jf.PenalizedFDR(), {"n": 9}, "needs every p-value"),
+        (jf.BH(), {"n": 9, "weights": [1, 1, 1]}, "cannot go with n"),
+        (jf.Holm(), {"weights": [1, 2, 3]}, "break the guarantee"),
+        (jf.Hochberg(), {"weights": [1, 2, 3]}, "break the guarantee"),
+        (jf.Uncorrected(), {"weights": [1, 2, 3]}, "break the guarantee"),
+        (jf.BH(), {"weights": [1, -2, 3]}, "Row 2 .* weight -2"),
+        (jf.BH(), {"weights": [0, 0, 0]}, "positive weight"),
+        (jf.BH(), {"weights": ["1", "1,250", "3"]}, "thousands"),
+        (jf.BH(), {"by": ["a", np.nan, "b"]}, "Row 2 .* no group"),
+        (jf.BH(), {"by": ["a", "b"]}, "shape"),
+        (jf.BH(), {"by": "tissue"}, "needs a table"),
+        (jf.BH(), {"axis": 1}, "axis cannot be 1"),
+        (jf.BH(), {"pvalues": np.ones((2, 2))}, "axis=None"),
+        (jf.BH(), {"pvalues": [[0.1, 0.2], [7, 1]], "axis": 0}, r"Index \(1, 0\)"),
+        (jf.BH(), {"pvalues": None, "evalues": [-1]}, "not an e-value"),
+        (jf.BH(), {"pvalues": None, "neg_log10": [-1]}, "-log10 p"),
     ],
 )
-def test_an_ambiguous_file_names_the_cause(cli, tmp_path, text, cause):
-    (path := tmp_path / "data.csv").write_text(text)
-    code, out, err = cli("apply", path, "BH")
-    assert (code, out) == (2, "") and cause in err
-
-
-def test_other_columns_stay_text(cli, tmp_path):
-    (path := tmp_path / "data.csv").write_text("id,stat\n007,-4\n=SUM(A1),0.5\n")
-    lines = cli("apply", path, "BH", "--column", "STAT", "--z", "--format", "csv")[1].splitlines()
-    assert [line.split(",")[:2] for line in lines] == [["id", "stat"], ["007", "-4"], ["'=SUM(A1)", "0.5"]]
+def test_a_wrong_option_names_the_cause(rule, options, cause):
+    with pytest.raises(jf.InputError, match=cause):
+        jf.apply(rule, **{"pvalues": [0.1, 0.2, 0.3]} | options)

@@ -70,6 +70,7 @@ def apply(
     tests = dict.fromkeys(flags) | {scale: DataFile(file, encoding, sheet, streamed=True)}
     decisions = call(jf.apply, options, **tests)
     if out is None:
+        print(decisions.summary, file=sys.stderr)
         writing.write(decisions, sys.stdout.buffer, written)
         sys.stdout.buffer.flush()
     else:
@@ -77,4 +78,4 @@ def apply(
         if extras and out.exists() and file.exists() and out.samefile(file):
             raise InputError(f"Writing over {file} would lose {extras}; give --out another name.")
         writing.save(decisions, out, written)
-    print(decisions.summary, file=sys.stderr)
+        print(decisions.summary, file=sys.stderr)

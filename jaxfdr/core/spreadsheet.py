@@ -9,7 +9,7 @@ from typing import Any, TextIO
 #: Text that starts so may be run by a spreadsheet,
 FORMULA_START = r"^\s*[=@+-]"
 #: unless it is a number, a percentage, or nothing but signs, as the direction of effects in METAL is.
-HARMLESS = r"(?i)^\s*[+-](?:[\d.,]*(?:e[+-]?\d+)?\s*%?|inf|infinity|nan|[+?-]+)\s*$"
+HARMLESS = r"(?i)^\s*[+-](?:(?:[\d.,]+(?:e[+-]?\d+)?)?\s*%?|inf|infinity|nan|[+?-]+)\s*$"
 
 
 def as_text(value: Any) -> Any:

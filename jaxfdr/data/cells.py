@@ -15,6 +15,7 @@ RowName = Callable[[int], str]
 MISSING = ("", "NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "-nan", "null", "None", ".", "-", "–", "—")
 _MISSING = {mark.casefold() for mark in MISSING}
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)")
+_PLAIN_MARKS = str.maketrans("−,．", "-..")
 _MAYBE_THOUSANDS = r"\s*[1-9]\d{0,2}%s\d{3}\s*"
 
 
@@ -22,7 +23,7 @@ def read_number(text: str) -> float | None:
     """A number, NaN for a mark of a missing value, or None for any other text. A comma is a decimal comma."""
     if _NUMBER.fullmatch(text):  # as nearly every cell is
         return float(text)
-    text = text.strip().casefold().replace("−", "-").replace(",", ".")
+    text = text.strip().casefold().translate(_PLAIN_MARKS)
     if text in _MISSING:
         return math.nan
     digits = text.removesuffix("%").rstrip()

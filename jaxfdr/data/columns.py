@@ -22,7 +22,7 @@ class Scale(enum.Enum):
 _RAW = "(?:raw|nom|nominal|unc|uncorr|uncorrected|unadj|unadjusted)"
 _P = f"{_RAW}?p(?:val|value)?s?{_RAW}?"
 _USUAL = {
-    Scale.P: re.compile(f"{_P}|unadj|pr?(?:t|z)|pr(?:f|chi|chisq)"),
+    Scale.P: re.compile(f"{_P}|unadj|pr(?:t|z|f|chi|chisq)"),
     Scale.NEG_LOG10: re.compile(f"(?:neg|negative|minus|m|n)log10{_P}"),
     Scale.LOG10: re.compile(f"log10{_P}"),
     Scale.Z: re.compile("z(?:val|value|score|stat|statistic)?s?|equivz"),
@@ -45,8 +45,7 @@ def plain_name(name: object) -> str:
 
 def usual_scale(name: object) -> Scale | None:
     """The scale of a column with one of the names that analysis tools write."""
-    # In 1-p and 1/p the punctuation is all that differs, and the digit keeps them from matching.
-    plain = plain_name(name)
+    plain = plain_name(str(name).replace("P>", "Pr>"))  # statsmodels' P>|t| is R's Pr(>|t|)
     return next((scale for scale, pattern in _USUAL.items() if pattern.fullmatch(plain)), None)
 
 
@@ -117,7 +116,7 @@ def _usual_places(names: Sequence[Any], scale: Scale | None, takes_evalues: bool
         return on(scale or Scale.E)
     logarithms = on(Scale.NEG_LOG10, Scale.LOG10)
     if scale is Scale.NEG_LOG10:
-        return logarithms
+        return logarithms or [place for place in places if is_other_logarithm(names[place])]
     others = [
         place
         for place in places
@@ -138,6 +137,8 @@ def _doubt(names: Sequence[Any], place: int, stated: Scale | None) -> str | None
     is_fsl = {"clusterindex", "zmax"} <= plain and scale in (Scale.P, Scale.LOG10)
     if _is_adjusted(name) or is_fsl:
         return f"{brief(name)} looks adjusted already"
+    if plain_name(name).startswith("1p"):
+        return f"{brief(name)} is not p itself"
     if plain_name(name) == "z" and {"x", "y"} <= plain:
         # FSL lists peaks under Z, x, y and z.
         is_statistic = name == "Z" and {"x", "y", "z"} <= set(map(str, names))

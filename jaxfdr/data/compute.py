@@ -127,11 +127,11 @@ def concrete_results(
     n = np.float64(total or len(present))
     if not is_z:
         present = restore_ties(procedure, present, rounding)
+    found: dict[str, Any]
     if weights is not None:
         pvalues = _pvalues(present, procedure.sides) if is_z else present
-        found = ranked_results(procedure, weighted(pvalues, weights[~missing]), rounding, n) | {
-            "pvalues": pvalues
-        }
+        found = ranked_results(procedure, weighted(pvalues, weights[~missing]), rounding, n)
+        found["pvalues"] = pvalues
     elif procedure.form in BY_RANK and not is_z and type(procedure).report is Procedure.report:
         found = ranked_results(procedure, present, rounding, n)
     elif procedure.form in Form.THRESHOLD:

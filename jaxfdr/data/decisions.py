@@ -180,10 +180,9 @@ def _with_estimates(rule: Procedure, found: dict[str, Any], sigma: Any) -> dict[
 def _decisions(found: dict[str, Any], shape: tuple[int, ...], *about: Any) -> Decisions:
     if len(shape) != 1:
         found = {name: value.reshape(shape) if np.ndim(value) else value for name, value in found.items()}
-    usual: Any = [
-        found.pop(name, None) for name in ("rejected", "pvalues", "adjusted", "levels", "estimates")
-    ]
-    return Decisions(*[*usual, found, *about])
+    names = ("rejected", "pvalues", "adjusted", "levels", "estimates")
+    fields: list[Any] = [*(found.pop(name, None) for name in names), found, *about]
+    return Decisions(*fields)
 
 
 def pi0(pvalues: Any, lam: float | str = 0.5) -> float:

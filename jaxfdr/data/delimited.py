@@ -8,6 +8,7 @@ import csv
 import io
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -44,15 +45,18 @@ class _Grid(NamedTuple):
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[_Record]:
     """The rows that are not empty, each with the line on which it starts."""
-    cleaned = (line.removeprefix("\ufeff") for line in lines)
-    if separator == " ":
-        cleaned = (line.strip() for line in cleaned)
-    reader = csv.reader(cleaned, delimiter=separator, skipinitialspace=True)
-    line = 1
+    text, line = "", 1
+
+    def cleaned() -> Iterator[str]:
+        nonlocal text
+        for text in lines:
+            yield text.removeprefix("\ufeff").strip(" \t\r\n" if separator == " " else "")
+
+    reader = csv.reader(cleaned(), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            # A lone "" is how a file of one column writes a missing value.
-            if cells == [""] or not is_blank(cells):
+            # A lone "" is how a file of one column writes a missing value, and ``` fences a pasted table.
+            if (not is_blank(cells) or text.strip() == '""') and not text.startswith("```"):
                 yield _Record(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -85,9 +89,9 @@ class TextTable(FileTable):
             self.extras = "lines above the table"
         self._lines: array | None = None
         with self._text() as text:
-            first = next(islice(self._records(text), layout.start, None), None)
+            first = next(islice(_records(text, layout.separator), layout.start, None), None)
         self._grid = _Grid(content, layout.separator, first.line - 1 if first else 0)
-        is_padded = any(f"{layout.separator} " in line for line in head[layout.start :])
+        is_padded = head[-1].count(f"{layout.separator} ") == head[-1].count(layout.separator) > 0
         if first is None or is_padded or encoding != "utf-8":
             self._tidy()
 
@@ -106,9 +110,6 @@ class TextTable(FileTable):
         except UnicodeError:
             raise self._undecodable() from None
 
-    def _records(self, text: Iterable[str]) -> Iterator[_Record]:
-        return _records((line if line.strip() else "" for line in text), self._layout.separator)
-
     def batches(self) -> Iterator[pa.RecordBatch]:
         content, separator, skipped, block_bytes = self._grid
         if content == b"":
@@ -118,13 +119,20 @@ class TextTable(FileTable):
         with pa.input_stream(
             pa.py_buffer(content) if isinstance(content, bytes) else content, None
         ) as stream:
-            for batch in arrow_csv.open_csv(
+            reader = arrow_csv.open_csv(
                 stream,
-                arrow_csv.ReadOptions(column_names=places, skip_rows=skipped, block_size=block_bytes),
+                arrow_csv.ReadOptions(
+                    use_threads=False, block_size=block_bytes, skip_rows=skipped, column_names=places
+                ),
                 arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-            ):
-                yield batch.rename_columns(self.schema.names)
+            )
+            # Another core parses the next batch while the caller works on this one.
+            with ThreadPoolExecutor(1) as parser:
+                ahead = parser.submit(next, reader, None)
+                while (batch := ahead.result()) is not None:
+                    ahead = parser.submit(next, reader, None)
+                    yield batch.rename_columns(self.schema.names)
 
     def map(self, function: Callable[[pa.RecordBatch, int], T]) -> list[T]:
         def if_plain(batch: pa.RecordBatch, first: int) -> T:
@@ -135,19 +143,22 @@ class TextTable(FileTable):
         if self._lines is None:
             with suppress(pa.ArrowInvalid, InputError):
                 return super().map(if_plain)
-            self._tidy()
+        self._tidy()
         return super().map(function)
 
     def row_name(self, index: int) -> str:
-        lines = self._tidy() if self._lines is None else self._lines
-        return f"Row {index + 1} (line {lines[index] if index < len(lines) else 'unknown'})"
+        lines = self._tidy()
+        return f"Row {index + 1}" + (f" (line {lines[index]})" if index < len(lines) else "")
 
     def _tidy(self) -> array:
         """Makes a plain grid of the rows of data, and returns the line of each."""
+        if self._lines is not None:
+            return self._lines
         lines, longest = array("q"), 0
         with self._text() as text, io.TextIOWrapper(io.BytesIO(), "utf-8", newline="") as grid:
             writer = csv.writer(grid)
-            for line, cells in self._data(islice(self._records(text), self._layout.start, None)):
+            records = _records(text, self._layout.separator)
+            for line, cells in self._data(islice(records, self._layout.start, None)):
                 longest = max(longest, writer.writerow(cells))
                 lines.append(line)
             grid.flush()

@@ -61,7 +61,7 @@ def _names(cells: list[str], separator: str) -> list[str]:
 
 
 def _is_units(cells: list[str]) -> bool:
-    return "".join(cells).strip() == "-"
+    return set(map(str.strip, cells)) - {""} == {"-"}
 
 
 def _is_number(cell: str) -> bool:
@@ -120,8 +120,12 @@ def _has_row_names(names: list[str], body: Rows, separator: str, column: Any) ->
     places = _places(names, column) or list(range(len(names)))
     if any(_may_be_decimals(longer, place + 1, separator) for place in places):
         return False
-    if any(cells[-1].strip() for cells in longer):
+    if len({cells[0] for cells in longer}) == len(longer) and (
+        not names[-1] or any(cells[-1].strip() for cells in longer)
+    ):
         return True
+    if any(cells[-1].strip() for cells in longer):
+        return False  # as R's row names are distinct
     # Either the last column is empty, or each row ends in a separator.
     plain, shifted = (
         any(_could_be([cells[place + shift] for cells in longer], names[place]) for place in places)
@@ -153,8 +157,8 @@ def _one_column(samples: dict[str, Rows]) -> tuple[str, int | None, int] | None:
     if not any(number is not None and not math.isnan(number) for number in numbers) and None in numbers:
         return None
     start = 0
-    # The first line names the column, and so does the last of several if the others are titles.
-    while _is_name(rows[start][0]):
+    # Lines of text above the numbers are titles, and then the column's name.
+    while _is_name(rows[start][0]) and not (start and usual_scale(rows[start - 1][0])):
         start += 1
     if 2 * numbers[start:].count(None) >= len(numbers) - start:
         return None
@@ -170,8 +174,10 @@ def _best_separator(samples: dict[str, Rows]) -> str:
     """Spaces serve only if nothing else splits the rows, and a comma only if it is not a decimal one."""
 
     def merit(separator: str) -> tuple[bool, bool, bool, int]:
-        width = _usual_width(samples[separator])
-        return width > 1, separator in "\t;", separator != " ", width
+        rows = samples[separator]
+        width = _usual_width(rows)
+        is_decimal = separator == "," and not re.search(r"\D,|,\D", ",".join(rows[-1]))
+        return width > 1, separator in "\t;", separator != " " and not is_decimal, width * (not is_decimal)
 
     return max(samples, key=merit)
 
@@ -196,7 +202,7 @@ def _numbered(samples: dict[str, Rows], number: str) -> tuple[str, int | None, i
     separator = _best_separator(samples)
     rows, place = samples[separator], int(number) - 1
     width = _usual_width(rows)
-    if not 0 <= place < width:
+    if not 0 <= place < width or _one_column(samples):
         return None
     for index, cells in enumerate(rows):
         if len(cells) != width or _is_name(cells[place]) or not cells[place].strip():
@@ -205,7 +211,8 @@ def _numbered(samples: dict[str, Rows], number: str) -> tuple[str, int | None, i
             return None  # the columns are named by numbers
         while index and len(rows[index - 1]) == width and _is_untested(rows[index - 1], place):
             index -= 1
-        has_header = index and len(rows[index - 1]) >= width - 1 and all(rows[index - 1][-1:])
+        above = rows[index - 1] if index else []
+        has_header = above and (len(above) == width - 1 or (len(above) >= width and above[place].strip()))
         return separator, index - 1 if has_header else None, index
     return None
 

@@ -16,6 +16,7 @@ _EPS = float(np.finfo(float).eps)
 _TINY = float(np.finfo(float).tiny)
 
 
+@np.errstate(all="ignore")  # a rule is written for JAX, which divides by 0 without a word
 def ranked_results(rule: Any, pvalues: np.ndarray, rounding: float, n: np.float64) -> dict[str, Any]:
     """Decisions and adjusted values for p-values with no NaN. They are the smallest of `n`."""
     order, ascending = ascending_order(pvalues)
@@ -24,7 +25,8 @@ def ranked_results(rule: Any, pvalues: np.ndarray, rounding: float, n: np.float6
     found = {"rejected": pvalues <= (ascending[count - 1] if count else -1)}
     rate = rule.rate(n)
     if rate is not None:
-        adjusted = np.require(rule.adjusted(ascending, n), requirements="W")
+        adjusted = np.asarray(rule.adjusted(ascending, n))
+        adjusted = adjusted if adjusted.flags.writeable else adjusted.copy()
         # A rounding error at a tie is resolved the way of the decision.
         rate, passed, failed = float(rate), adjusted[:count], adjusted[count:]
         np.minimum(passed, rate, out=passed)

@@ -89,7 +89,7 @@ def read_source(data: Any, scale: Scale | None, column: Any, takes_evalues: Call
     """Without a `scale`, an array holds p-values, and a table's column holds what its name says."""
     if isinstance(data, DataFile):
         table = data.open(column)
-        if table.schema.names == [""]:
+        if table.is_text and table.schema.names == [""]:
             table.rename([_KEYWORDS[scale or Scale.P]])
         return _from_table(table, table.schema.names, scale, column, takes_evalues())
     pandas = sys.modules.get("pandas")  # only a caller who has loaded it can have a table
@@ -103,7 +103,7 @@ def read_source(data: Any, scale: Scale | None, column: Any, takes_evalues: Call
     array, scale = array_of(data, "The tests must be an array, a table or a file"), scale or Scale.P
     row_name = _array_namer(array.shape)
     given = numbers_in(array.reshape(-1), row_name, scale is Scale.E)
-    rounding = rounding_of(getattr(data, "dtype", array.dtype) if array.dtype == object else array.dtype)
+    rounding = rounding_of(data.dtype if isinstance(data, np.ma.MaskedArray) else array.dtype)
     return Source(*_tests(given, scale, rounding, row_name), scale, given, array.shape)
 
 

@@ -44,7 +44,9 @@ class FileTable(ABC):
         def read(batch: pa.RecordBatch, first: int) -> np.ndarray:
             return numbers_of(batch[place], lambda index: self.row_name(first + index), can_be_large)
 
-        return np.concatenate([np.empty(0), *self.map(read)])
+        numbers = np.concatenate([np.empty(0), *self.map(read)])
+        pa.default_memory_pool().release_unused()  # for the sort that follows
+        return numbers
 
     def dtype(self, place: int) -> np.dtype:
         """The precision in which a column's numbers were stored."""
@@ -72,4 +74,4 @@ class TypedTable(FileTable):
         self.schema, self._table = table.schema, table
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return iter(self._table.rename_columns(self.schema.names).to_batches(_BATCH_ROWS))
+        return iter(self._table.to_batches(_BATCH_ROWS))

@@ -3,6 +3,7 @@
 python -m scripts.benchmarks.files 1e7 times the command on that many rows.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -53,6 +54,7 @@ def _cost(*arguments):
 
 
 def _commands(rows, shapes):
+    compileall.compile_dir("jaxfdr", quiet=1)  # as an installation does, for pandas too
     with tempfile.TemporaryDirectory() as folder:
         given, out = Path(folder) / "in.csv", Path(folder) / "out.csv"
         for names in shapes:
