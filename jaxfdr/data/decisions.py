@@ -135,10 +135,8 @@ def _concrete(
     if families is None:
         found = results(slice(None), require_procedure(rule, n or len(values)), seed)
     else:
-        vetted, seeds = (
-            functools.cache(lambda size: require_procedure(rule, n or size)),
-            itertools.count(seed),
-        )
+        vetted = functools.cache(lambda size: require_procedure(rule, n or size))
+        seeds = itertools.count(seed)
         each = families if len(families) else [np.arange(0)]  # which still gives every column
         found = in_families(
             lambda places: results(places, vetted(len(places)), next(seeds)), each, len(values)

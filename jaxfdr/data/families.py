@@ -86,6 +86,6 @@ def in_families(
     for places in families:
         for name, value in results(places).items():
             if name not in found:
-                found[name] = np.empty(size, np.asarray(value).dtype)
+                found[name] = np.full(size, False if np.asarray(value).dtype == bool else np.nan)
             found[name][places] = value
     return found
