@@ -7,8 +7,9 @@ from jaxfdr.analytic.adaptive_means import AdaptiveMeans
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.metrics import Metric, Outcome
 from jaxfdr.core.results import Result, Row
-from jaxfdr.data.decisions import Decisions, apply, pi0, qvalues
+from jaxfdr.data.decisions import apply, pi0, qvalues
 from jaxfdr.data.live import LiveStream
+from jaxfdr.data.results import Decisions
 from jaxfdr.evaluation.curves import Curves, curves
 from jaxfdr.evaluation.exact import exact
 from jaxfdr.evaluation.replay import Replicate, replicate

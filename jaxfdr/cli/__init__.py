@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from jaxfdr.cli.apply import apply
 from jaxfdr.cli.check import check
 from jaxfdr.cli.commands import app, command
 from jaxfdr.core.errors import InputError
@@ -13,6 +14,7 @@ from jaxfdr.core.errors import InputError
 # Typer exports only this subclass of the error that a wrong option raises.
 _UsageError = typer.BadParameter.__mro__[1]
 
+command(apply)
 command(check)
 
 

@@ -16,7 +16,7 @@ from typer import Argument, Option
 
 import jaxfdr as jf
 from jaxfdr.cli.calls import call
-from jaxfdr.cli.output import DataFormat, Format, check_plot_path, emit, emit_decisions
+from jaxfdr.cli.output import Format, check_plot_path, emit
 from jaxfdr.core.errors import InputError, shorten
 
 app = typer.Typer(
@@ -217,24 +217,6 @@ def curves(
 ) -> None:
     """Simulate the wealth, FDR and power of streams against time."""
     emit(call(jf.curves, locals()), form, plot)
-
-
-@command
-def apply(
-    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV or the like, in UTF-8; - for stdin.")],
-    procedure: ProcedureText,
-    column: Annotated[str | None, Option(help="The column to test, unless it is called p or z.")] = None,
-    z: Annotated[bool, Option("--z", help="The column holds z-scores, whatever its name.")] = False,
-    sigma: Annotated[float, Option(help="The standard deviation of the z-scores.")] = 1.0,
-    seed: Annotated[int, Option(help="For a randomised procedure.")] = 0,
-    module: Module = None,
-    form: Annotated[
-        DataFormat, Option("--format", case_sensitive=False, help="How to print the result.")
-    ] = DataFormat.table,
-) -> None:
-    """Run a procedure on your own p-values or z-scores."""
-    tests = {"z": file} if z else {"pvalues": file, "z": None}
-    emit_decisions(call(jf.apply, locals(), **tests), form)
 
 
 @command

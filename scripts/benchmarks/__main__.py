@@ -3,7 +3,7 @@
 import sys
 
 from jaxfdr.numerics.runtime import describe_device
-from scripts.benchmarks import counts, own, simulation, tools, untuned
+from scripts.benchmarks import counts, files, own, simulation, tools, untuned
 
 _ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned
 SECTIONS = {
@@ -15,6 +15,7 @@ SECTIONS = {
         tools.exact,
         tools.search,
         tools.data,
+        files.files,
         tools.study,
         tools.commands,
     )
