@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from jaxfdr.cli.apply import apply
 from jaxfdr.cli.audit import audit
 from jaxfdr.cli.check import check
 from jaxfdr.cli.commands import app, command
@@ -15,6 +16,7 @@ from jaxfdr.core.errors import InputError
 _UsageError = typer.BadParameter.__mro__[1]
 
 command(audit)
+command(apply)
 command(check)
 
 
