@@ -19,7 +19,7 @@ from jaxfdr.montecarlo.tail_sizes import Count
 from jaxfdr.montecarlo.tally import Tile
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import COUNT_PART, NULL_PART, Draws
-from jaxfdr.numerics.elementary import polynomial_fit
+from jaxfdr.numerics.elementary import polynomial_fit, quick_log
 from jaxfdr.numerics.runtime import computed_once
 
 _log_ratio = polynomial_fit(lambda u: -np.log1p(-u) / u, 0, 0.25, degree=6)
@@ -69,7 +69,7 @@ class _Descent(NamedTuple):
 
 def _exponential(uniform: Array) -> Array:
     """-log(1 - uniform), at full relative precision and half the cost of XLA's log1p."""
-    return jnp.where(uniform < 0.25, uniform * _log_ratio(uniform), -jnp.log(1 - uniform))
+    return jnp.where(uniform < 0.25, uniform * _log_ratio(uniform), -quick_log(1 - uniform))
 
 
 def _add_nulls(nulls: Array, tail: Tail, draws: Draws, stored: StoredTests, layout: Layout) -> _Descent:

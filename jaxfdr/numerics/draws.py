@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.numerics.elementary import aligned, polynomial_fit
+from jaxfdr.numerics.elementary import aligned, polynomial_fit, quick_log
 from jaxfdr.numerics.runtime import computed_once, computed_together
 
 #: Tests i and i + 8 of each 16 share the bits behind a pair of normals, so tiles come in 16s.
@@ -27,6 +28,7 @@ _CHANNELS_PER_PART = 1 << 16
 _sine_ratio = polynomial_fit(lambda s: np.sin(np.pi / 2 * np.sqrt(s)) / np.sqrt(s), 0, 1, degree=4)
 
 
+@jax.jit  # so that its many steps are traced once
 def threefry(key: tuple[Array, Array], first: Array, second: Array) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al. 2011), unrolled so that it fuses into one kernel."""
     keys = (key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA)
@@ -52,6 +54,20 @@ def key_for(seed: int, replicate: int) -> np.ndarray:
 def _to_float32(word: Array) -> Array:
     # Through int32, for which every CPU has a vector instruction.
     return word.astype(jnp.int32).astype(jnp.float32)
+
+
+@jax.jit
+def _box_muller(high: Array, low: Array) -> tuple[Array, Array]:
+    trailing = ((high & 0xFF) << 16) | (low >> 16)
+    uniform = _to_float32(high >> 8) * 2.0**-24 + (_to_float32(trailing) + 0.5) * 2.0**-48
+    radius = jnp.sqrt(-2 * quick_log(uniform))
+
+    def coordinate(offset: int) -> Array:
+        # The angle is a fraction of a turn in an int32, so a quarter turn wraps around by itself.
+        angle = jnp.abs(_to_float32((low << 16) + np.uint32(offset))) * 2.0**-30 - 1
+        return radius * (angle * _sine_ratio(angle * angle))
+
+    return coordinate(1 << 15), coordinate((1 << 15) + (1 << 30))
 
 
 class Draws(eqx.Module):
@@ -119,10 +135,11 @@ class Draws(eqx.Module):
         """Float32 normals by Box-Muller, with 48 bits for the radius: tails are right to 2e-15."""
         half = ROW_MULTIPLE // 2
         pairs = jnp.arange(self.rows // 2, dtype=jnp.uint32)[:, None]
+        both = self._normal_pairs(channel, self.start.astype(jnp.uint32) + 2 * pairs - pairs % half)
+        first, second = (each.reshape(-1, 1, half * self.lanes) for each in both)
+        normals = jnp.where(np.array([True, False])[None, :, None], first, second)
         # With few lanes, work that is fused with the shuffle into rows would not fill a vector.
-        apart = computed_once if self.lanes < ROW_MULTIPLE else jnp.asarray
-        both = apart(self._normal_pairs(channel, self.start.astype(jnp.uint32) + 2 * pairs - pairs % half))
-        return apart(both.reshape(2, -1, half * self.lanes).swapaxes(0, 1)).reshape(self.rows, self.lanes)
+        return (computed_once(normals) if self.lanes < ROW_MULTIPLE else normals).reshape(self.rows, self.lanes)
 
     def by_block(
         self, size: int | None, channel: int, transform: Callable[[Array], Array] = jnp.asarray
@@ -136,15 +153,8 @@ class Draws(eqx.Module):
         blocks = (self.positions[:, 0] // size - first).astype(jnp.uint32)
         return computed_once(values.at[computed_once(blocks)].get(mode="promise_in_bounds"))
 
-    def _normal_pairs(self, channel: int, positions: Array) -> Array:
-        high, low = self._bits(channel, positions)
-        trailing = ((high & 0xFF) << 16) | (low >> 16)
-        uniform = _to_float32(high >> 8) * 2.0**-24 + (_to_float32(trailing) + 0.5) * 2.0**-48
-        radius = computed_once(jnp.sqrt(-2 * jnp.log(uniform)))
-        # The angle is a fraction of a turn in an int32, so a quarter turn wraps around by itself.
-        quarter_turns = np.array([1 << 15, (1 << 15) + (1 << 30)], np.uint32)[:, None, None]
-        angle = jnp.abs(_to_float32((low << 16)[None] + quarter_turns)) * 2.0**-30 - 1
-        return radius[None] * (angle * _sine_ratio(angle * angle))
+    def _normal_pairs(self, channel: int, positions: Array) -> tuple[Array, Array]:
+        return self._bits(channel, positions, _box_muller)
 
     def student_t(self, df: Any) -> Array:
         """Float32 t variables, from channels 0 and 1."""
@@ -153,8 +163,6 @@ class Draws(eqx.Module):
         stretch = computed_once(jnp.maximum((first * first + second * second) * jnp.float32(1 / df), 1e-20))
         return first * jnp.sqrt(jnp.expm1(stretch) / stretch)
 
-    def _bits(self, channel: int, positions: Array) -> tuple[Array, Array]:
-        words = threefry(
-            (self.key[0], self.key[1] + channel), *aligned(self.replicates, positions.astype(jnp.uint32))
-        )
-        return computed_together(*words)
+    def _bits(self, channel: int, positions: Array, then: Any = None) -> tuple[Array, Array]:
+        counters = aligned(self.replicates, positions.astype(jnp.uint32))
+        return computed_together(lambda: threefry((self.key[0], self.key[1] + channel), *counters), then)

@@ -49,6 +49,7 @@ _exp2_near_zero = polynomial_fit(np.exp2, -0.5, 0.5, degree=10)
 # log m = 2 atanh(s) for s = (m - 1) / (m + 1), and s² < 0.03 for m between √½ and √2.
 _atanh_ratio = polynomial_fit(lambda s: 2 * np.arctanh(np.sqrt(s)) / np.sqrt(s), 0, 0.03, degree=7)
 _log_ratio = polynomial_fit(lambda x: np.log1p(x) / x, 0, 0.5, degree=6)
+_near_one_ratio = polynomial_fit(lambda x: np.log1p(x) / x, 0.5**0.5 - 1, 2**0.5 - 1, degree=8)
 _log2_ratio = polynomial_fit(lambda x: np.log1p(x) / (x * np.log(2)), 0, 1, degree=17)
 
 
@@ -86,6 +87,14 @@ def log(x: Array) -> Array:
     exponent = _nearest_exponent(x)
     mantissa = x * power_of_two(-exponent)
     return _log_from(exponent, (mantissa - 1) / (mantissa + 1))
+
+
+def quick_log(x: Array) -> Array:
+    """log x for a positive normal float32. It has no derivative, and none of the special cases of XLA's."""
+    bits = lax.bitcast_convert_type(x, jnp.int32)
+    exponent = (bits - np.float32(math.sqrt(0.5)).view(np.int32)) >> 23
+    change = lax.bitcast_convert_type(bits - (exponent << 23), jnp.float32) - 1
+    return change * _near_one_ratio(change) + exponent.astype(jnp.float32) * math.log(2)
 
 
 def log_ratio(change: Array, base: Array) -> Array:

@@ -22,6 +22,8 @@ _CPU_OPTIONS = {
 }
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 
+Pair = tuple[jax.Array, jax.Array]
+
 
 def current_device() -> Any:
     """The device on which a new array lands."""
@@ -102,27 +104,38 @@ def sequential_float64() -> AbstractContextManager[None]:
     return in_float64(device)
 
 
-def _behind_branch(value: jax.Array) -> jax.Array:
+def _behind_branch(work: Callable[[], jax.Array], like: Any) -> jax.Array:
     # JAX 0.10 drops an optimization barrier before it fuses, but it cannot fuse across a branch.
-    return lax.cond(lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, value)
+    return lax.cond(lax.optimization_barrier(True), work, lambda: jnp.zeros(like.shape, like.dtype))
 
 
 def computed_once(value: jax.Array) -> jax.Array:
     """Keeps XLA's CPU compiler from fusing the work behind `value` into each of its readers."""
-    return lax.platform_dependent(value, cpu=_behind_branch, default=lambda x: x)
+    return lax.platform_dependent(value, cpu=lambda x: _behind_branch(lambda: x, x), default=lambda x: x)
 
 
-def computed_together(first: jax.Array, second: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """`computed_once` for two uint32 arrays that share their work.
+def computed_together(first: Callable[[], Pair], then: Callable[..., Pair] | None = None) -> Pair:
+    """`computed_once` for the two uint32 arrays of `first`, or for the two float32 ones that `then` makes.
 
     A CPU kernel has one output. A complex number holds both at full vector width; a uint64 halves it.
+    The two stages run faster apart than as one long chain.
     """
 
-    def as_one(*words: jax.Array) -> Any:
-        pair = _behind_branch(lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in words)))
+    def words(pair: jax.Array) -> Any:
         return tuple(lax.bitcast_convert_type(half, jnp.uint32) for half in (pair.real, pair.imag))
 
-    return lax.platform_dependent(first, second, cpu=as_one, default=lambda *words: words)
+    def packed() -> jax.Array:
+        return lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in first()))
+
+    def on_cpu() -> Pair:
+        like = jax.eval_shape(packed)
+        pair = _behind_branch(packed, like)
+        if then is None:
+            return words(pair)
+        made = _behind_branch(lambda: lax.complex(*then(*words(pair))), like)
+        return made.real, made.imag
+
+    return lax.platform_dependent(cpu=on_cpu, default=first if then is None else lambda: then(*first()))
 
 
 def keep_freed_memory() -> None:

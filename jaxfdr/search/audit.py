@@ -125,7 +125,7 @@ class _Trial:
         yield simplified(self.objective, points[0], self.claim)
         yield points[0]
         for point in points[1:2]:
-            if self.objective.score(point, DECISIVE) > self.claim * (1 + 1e-6):
+            if self.objective.figure(point, DECISIVE).value > self.claim * (1 + 1e-6):
                 yield point
 
 

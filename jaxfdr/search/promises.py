@@ -96,8 +96,10 @@ class PromiseTuner:
             found = [self._searched(each, points, share, report) for each, points in pairs]
             history.append(goal[0].score)
             # The margin that was left covers the luck of a new winner.
-            rates = zip(found, self.promises, strict=True)
-            are_kept = all(climbs[0].score <= each.limit * (1 + _ROUNDING) for climbs, each in rates)
+            rates = (each.figure(won[0].point, DECISIVE).value for each, won in zip(objectives, found, strict=True))
+            are_kept = all(
+                rate <= each.limit * (1 + _ROUNDING) for rate, each in zip(rates, self.promises, strict=True)
+            )
             is_settled = goal[0].score <= known + _GOAL_GAIN * abs(known) or done == _ROUNDS - 1
             if done and are_kept and is_settled:
                 return Kept(point, goal, found, history)

@@ -52,7 +52,7 @@ class RacedObjective(SimulatedObjective):
         return False
 
     def figure(self, point: Arrangement, effort: int, heats: int | None = None) -> Figure:
-        """The score and its standard error, from the first of these `heats` that is precise enough."""
+        """The metric and its standard error, from the first of these `heats` that is precise enough."""
         for tests in _HEATS[effort][:heats]:
             figure = self._heat(point, tests)
             if figure.relative_error < _ENOUGH[effort]:
@@ -60,19 +60,21 @@ class RacedObjective(SimulatedObjective):
         return figure
 
     def score(self, point: Any, effort: int, simulated: bool = False) -> float:
-        return self.figure(point, effort).value
+        """The figure less its standard error, so that luck does not beat a precise rival."""
+        figure = self.figure(point, effort)
+        return figure.value - figure.stderr
 
     def scores(self, points: list[Any], effort: int, simulated: bool = False) -> np.ndarray:
         """A point that drops out of the race keeps its last score, but never one above the winner's."""
-        scores, running = np.empty(len(points)), np.arange(len(points))
+        scores, running = np.full(len(points), -np.inf), np.arange(len(points))
         for heats in range(1, len(_HEATS[effort]) + 1):
-            figures = on_every_core(
-                functools.partial(self.figure, effort=effort, heats=heats), [points[k] for k in running]
-            )
-            values, errors = np.array(figures).T
-            scores = scores.clip(max=np.nextafter(values.max(), -np.inf))
-            scores[running] = values
-            leaders = np.argsort(-values, kind="stable")[: max(2, len(running) // _SURVIVORS)]
+            heat = functools.partial(self.figure, effort=effort, heats=heats)
+            values, errors = np.array(on_every_core(heat, [points[k] for k in running])).T
+            scores = scores.clip(max=np.nextafter((values - errors).max(), -np.inf))
+            scores[running] = values - errors
+            # The finalists are few, and none of them is dropped for its rank alone.
+            places = None if effort == DECISIVE else max(2, len(running) // _SURVIVORS)
+            leaders = np.argsort(-values, kind="stable")[:places]
             behind = values.max() - _HOPELESS * np.hypot(errors, errors[leaders[0]])
             running = running[leaders[values[leaders] >= behind[leaders]]]
         return scores

@@ -57,7 +57,7 @@ def simplified(objective: RacedObjective, point: Arrangement, claim: float) -> A
 
     def still_breaks(other: Arrangement) -> bool:
         rough = objective.figure(other, ROUGH, heats=1)
-        return rough.value + 3 * rough.stderr >= needed and objective.score(other, CAREFUL) >= needed
+        return rough.value + 3 * rough.stderr >= needed and objective.figure(other, CAREFUL).value >= needed
 
     for _ in range(_ROUNDS):
         others = sorted(map(objective.space.projected, _simpler(point)), key=_complexity)
