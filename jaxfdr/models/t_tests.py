@@ -20,6 +20,8 @@ from jaxfdr.numerics import student
 from jaxfdr.numerics.draws import MEAN_PART, NOISE_PART, SPREAD_PART, Draws
 
 MOST_DRAWN_SAMPLES = 10_000
+# Drawn samples of any number up to one of these share their compiled code.
+_ROOMS = (16, 64, 256, 1024, 4096, MOST_DRAWN_SAMPLES)
 
 
 class StudentLaw(NullLaw):
@@ -54,7 +56,7 @@ class _TTests(EvidenceModel):
     samples: int = whole("[2, 1e9]")
     _law: Any = derived()
     _chi_squares: Any = derived()
-    _drawn_samples: int = eqx.field(default=0, kw_only=True, repr=False, static=True)
+    _room: int = eqx.field(default=0, kw_only=True, repr=False, static=True)
 
     arms: eqx.AbstractClassVar[int]
 
@@ -63,12 +65,22 @@ class _TTests(EvidenceModel):
         df = self.arms * (self.samples - 1)
         self._law = StudentLaw(df)
         self._chi_squares = student.chi_square_series(df), student.chi_square_series(df - 1)
-        self._drawn_samples = 0 if self.effects.noise.has_one_factor else self.samples
-        if self._drawn_samples > MOST_DRAWN_SAMPLES:
+        drawn = 0 if self.effects.noise.has_one_factor else self.samples
+        if drawn > MOST_DRAWN_SAMPLES:
             raise InputError(
                 f"Under {type(self.effects.noise).__name__} noise every observation is drawn, "
                 f"so samples can be at most {MOST_DRAWN_SAMPLES:,}."
             )
+        self._room = drawn and next(room for room in _ROOMS if room >= drawn)
+
+    @property
+    def draws_per_test(self) -> int:
+        return self.arms * self.samples if self._room else 1
+
+    @property
+    def _copies(self) -> Array:
+        """The number of each observation, by arm. Those past `samples` in an arm are never drawn."""
+        return jnp.arange(self.arms)[:, None] * self.samples + jnp.arange(self._room)[None]
 
     @property
     def n(self) -> int:
@@ -102,19 +114,16 @@ class _TTests(EvidenceModel):
 
     def first_state(self, draws: Draws) -> tuple[Any, Any]:
         noise, here = self.effects.noise, draws.part(NOISE_PART)
-        if not self._drawn_samples:
+        if not self._room:
             return self.effects.init(draws.part(MEAN_PART)), noise.init(here)
-        copies = jnp.arange(self.arms * self._drawn_samples).reshape(self.arms, -1)
         return self.effects.init(draws.part(MEAN_PART)), jax.vmap(
             jax.vmap(lambda k: noise.init(here.copy(k)))
-        )(copies)
+        )(self._copies)
 
     def observe(self, draws: Draws, state: tuple[Any, Any]) -> tuple[Evidence, tuple[Any, Any]]:
         effects, mean_state = self.effects.draw(draws.part(MEAN_PART), state[0])
         effects = jnp.atleast_2d(effects) * (1 / self.effects.sigma)
-        noise, squares, noise_state = (self._observed if self._drawn_samples else self._sufficient)(
-            draws, state[1]
-        )
+        noise, squares, noise_state = (self._observed if self._room else self._sufficient)(draws, state[1])
         shifts = (effects * jnp.sqrt(self.samples / self.arms)).astype(jnp.float32)
         t = (shifts + noise) * lax.rsqrt(squares * jnp.float32(1 / self._law.df))
         return Evidence(t, effects), (mean_state, noise_state)
@@ -135,17 +144,24 @@ class _TTests(EvidenceModel):
 
     def _observed(self, draws: Draws, states: Any) -> tuple[Array, Array, Any]:
         """The same from every observation, by Welford's update, in which nothing cancels."""
-        size, zeros = self._drawn_samples, jnp.zeros((draws.rows, draws.lanes), jnp.float32)
+        size, zeros = self.samples, jnp.zeros((draws.rows, draws.lanes), jnp.float32)
 
-        def add(sums: tuple[Array, Array], observation: tuple[Array, Any]) -> Any:
-            (mean, squares), (copy, state) = sums, observation
+        def add(sums: tuple[Array, Array], copy: Array, state: Any) -> Any:
+            mean, squares = sums
             noise, state = self.effects.noise.draw(draws.part(NOISE_PART).copy(copy), state)
             gap, share = noise.astype(jnp.float32) - mean, jnp.float32(1 / (copy % size + 1))
             return (mean + share * gap, squares + (1 - share) * gap * gap), state
 
-        copies = jnp.arange(self.arms * size).reshape(self.arms, size)
-        (means, squares), states = lax.map(lambda arm: lax.scan(add, (zeros, zeros), arm), (copies, states))
-        return (means[0] - means[1:].sum(0)) * (size / self.arms) ** 0.5, squares.sum(0), states
+        def arm(observations: tuple[Array, Any]) -> Any:
+            def step(sums: tuple[Array, Array], observation: tuple[Array, Any]) -> Any:
+                is_drawn = observation[0] < observations[0][0] + size
+                return lax.cond(is_drawn, add, lambda sums, _, state: (sums, state), sums, *observation)
+
+            return lax.scan(step, (zeros, zeros), observations)
+
+        (means, squares), states = lax.map(arm, (self._copies, states))
+        scale = jnp.sqrt(size / self.arms).astype(jnp.float32)
+        return (means[0] - means[1:].sum(0)) * scale, squares.sum(0), states
 
 
 class OneSample(_TTests):
