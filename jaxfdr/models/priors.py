@@ -83,8 +83,7 @@ class Prior(IIDModel):
             raise InputError(f"Prior's weights must add up to 1, not {self.weights.sum():.8g}.")
 
     def draw(self, draws: Draws, state: Any) -> tuple[Array, Any]:
-        edges = jnp.cumsum(self.weights)
-        return pick(jnp.asarray(self.atoms), edges / edges[-1], draws.uniform()), state
+        return draw_atoms(self.atoms, self.weights, draws), state
 
     def law(self) -> tuple[Array, Array]:
         return jnp.asarray(self.atoms), jnp.asarray(self.weights / self.weights.sum())
@@ -122,6 +121,12 @@ def _slab_law(prob: Array, height: Array, spread: Array, sigma: Array) -> tuple[
     offsets = (edges[:-1, None] + widths * (nodes + 1) / 2).ravel()
     masses = (widths * weights / 2).ravel() * gaussian.density(offsets)
     return jnp.append(0, height + spread * offsets), jnp.append(1 - prob, prob * masses)
+
+
+def draw_atoms(atoms: Any, weights: Any, draws: Draws) -> Array:
+    """A tile of independent means with this law."""
+    edges = jnp.cumsum(weights)
+    return pick(jnp.asarray(atoms), edges / edges[-1], draws.uniform())
 
 
 def pick(values: Array, edges: Array, uniform: Array) -> Array:
