@@ -3,7 +3,7 @@
 Importing this gives each result its `plot`. Matplotlib loads with the first figure.
 """
 
-from jaxfdr.plots import feasible, worst
+from jaxfdr.plots import feasible, solution, worst
 from jaxfdr.plots.lines import plot_lines
 
-__all__ = ["feasible", "plot_lines", "worst"]
+__all__ = ["feasible", "plot_lines", "solution", "worst"]

@@ -15,7 +15,7 @@ class Cell(NamedTuple):
     """One call of the task. `key` digests all that its numbers depend on, the replicate count aside.
 
     `fingerprint` is that of the user's code in it, if there is any and it has one. `place` is where in the
-    grid it first stands, and `metrics` are those of a simulation.
+    grid it first stands, and `metrics` name its rows, if the task's check knows them.
     """
 
     key: str

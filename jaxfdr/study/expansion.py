@@ -59,7 +59,7 @@ class Template:
     def expand(self, grid: dict[str, list[Any]]) -> tuple[list[Entry], dict[str, Cell]]:
         """Every place in the table, and the distinct cells that fill them."""
         # Under one model all procedures share a cell, and so their draws. A search takes one at a time.
-        groups = [self.procedures] if self.task.takes_model else [[each] for each in self.procedures]
+        groups = [self.procedures] if self.task.compares else [[each] for each in self.procedures]
         axes: list[list[Any]] = [*grid.values(), self.models, groups]
         size = math.prod(map(len, axes))
         if size > MOST_CELLS:
@@ -80,9 +80,8 @@ class Template:
                 doubts[str(doubt)] = None
             if key not in cells:
                 with located(place := f"cell{_at(variables)}"):
-                    cost, setup = self.task.check(arguments)
+                    cost, setup, metrics = self.task.check(arguments)
                 room -= _bytes_of(setup) if setup else 0
-                metrics = tuple(setup.scoring.metrics(1, setup.model.has_loss)) if setup else ()
                 cells[key] = Cell(key, arguments, cost, setup if room >= 0 else None, traced, place, metrics)
             entries.append(Entry(variables, model.label, [call.label for call in group], key))
         self._require_use_of(grid)
@@ -112,11 +111,11 @@ class Template:
                 arguments["model"] = parse(model.text, scope)
         with located(f"procedures{where}"):
             procedures = [parse(call.text, scope) for call in group]
-        arguments |= {"procedures": procedures} if self.task.takes_model else {"procedure": procedures[0]}
+        arguments |= {"procedures": procedures} if self.task.compares else {"procedure": procedures[0]}
         with located(f"options{where}"):
             for name, raw in self.options.items():
                 is_expression = isinstance(raw, str) and (name in _OPTIONS_WITH_CALLS or raw in variables)
-                if name in ("metrics", "objective"):
+                if name in ("metrics", "metric", "objective"):
                     arguments[name] = _metrics(raw, scope)
                 else:
                     arguments[name] = parse(raw, scope) if is_expression else raw

@@ -67,7 +67,7 @@ def functions_in(arguments: dict[str, Any]) -> list[tuple[Any, Callable[..., Any
     found = [("model", each.function) for each in given("model") if isinstance(each, Generated)]
     for each in given("procedure", "procedures", "versus"):
         found.append(("procedure", each.function if isinstance(each, Function) else each))
-    found += [("metric", each) for each in given("metrics", "objective")]
+    found += [("metric", each) for each in given("metrics", "metric", "objective")]
     return [(role, function) for role, function in found if callable(function)]
 
 

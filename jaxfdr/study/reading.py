@@ -114,7 +114,8 @@ def _plot(table: Any, grid: dict[str, list[Any]], task: str, known: Collection[s
     x = str(checks.choice("x", plot.x, grid))
     if any(isinstance(value, str) for value in grid[x]):
         raise InputError(f"x must be a variable that holds numbers, and {x} does not.")
-    given = plot.metrics or ("risk" if "risk" in known else "fdr")
+    usual = next(iter(known)) if task == "solve" else "risk" if "risk" in known else "fdr"
+    given = plot.metrics or usual
     given = checks.instance("metrics", [given] if isinstance(given, str) else given, list, "a list")
     metrics = [row for metric in given for row in _rows_of(metric, known)]
     for metric in metrics:

@@ -17,6 +17,9 @@ from jaxfdr.search.feasible import AXES, feasible_set
 from jaxfdr.search.mean_space import objective_of
 from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
+from jaxfdr.search.solving.curve import replicate_cost
+from jaxfdr.search.solving.solve import question_of, solve
+from jaxfdr.search.solving.target import KEYWORDS
 from jaxfdr.search.tuning import tune
 from jaxfdr.search.worst import worst_case
 
@@ -29,21 +32,34 @@ Arguments = dict[str, Any]
 
 
 class Checked(NamedTuple):
-    """A rough cost in simulated tests, for forecasts. A simulation's is that of one replicate."""
+    """A rough cost in simulated tests, for forecasts. A simulation's is that of one replicate.
+
+    `metrics` names the rows, where they are not the usual ones.
+    """
 
     cost: float
     setup: Setup | None = None
+    metrics: tuple[str, ...] = ()
 
 
 class Task(NamedTuple):
-    """`check` takes the function's arguments, defaults included."""
+    """`check` takes the function's arguments, defaults included. `keywords` are those of its `**target`."""
 
     function: Callable[..., Result]
     check: Callable[[Arguments], Checked]
+    keywords: tuple[str, ...] = ()
 
     @property
     def parameters(self) -> list[str]:
-        return list(signature_of(self.function).parameters)
+        return [
+            *(name for name in signature_of(self.function).parameters if name != "target"),
+            *self.keywords,
+        ]
+
+    @property
+    def compares(self) -> bool:
+        """Whether one call takes all the procedures."""
+        return "procedures" in self.parameters
 
     @property
     def takes_model(self) -> bool:
@@ -54,10 +70,12 @@ class Task(NamedTuple):
         return [name for name in self.parameters if name not in _SET_ELSEWHERE]
 
     def with_defaults(self, arguments: Arguments) -> Arguments:
-        if "n" in self.parameters and "n" not in arguments:
-            raise InputError("This task needs n under [options].")
+        for name in ("n", "vary"):
+            if name in self.parameters and name not in arguments:
+                raise InputError(f"This task needs {name} under [options].")
         bound = signature_of(self.function).bind(**arguments)
         bound.apply_defaults()
+        bound.arguments.update(bound.arguments.pop("target", {}))
         return {name: value for name, value in bound.arguments.items() if name not in _SET_BY_THE_RUN}
 
 
@@ -69,7 +87,7 @@ def simulation_setup(arguments: Arguments) -> Setup:
 
 def _check_simulation(arguments: Arguments) -> Checked:
     setup = simulation_setup(arguments)
-    return Checked(setup.plan.tests, setup)
+    return Checked(setup.plan.tests, setup, tuple(setup.scoring.metrics(1, setup.model.has_loss)))
 
 
 def _check_exact(arguments: Arguments) -> Checked:
@@ -103,10 +121,18 @@ def _check_tuning(arguments: Arguments) -> Checked:
     return Checked(cost)
 
 
+def _check_solving(arguments: Arguments) -> Checked:
+    question = question_of(**arguments)
+    start = arguments["model"], arguments["procedure"]
+    cost = 1e9 if question.is_exact(*start) else 1e5 * replicate_cost(question.setup(*start))
+    return Checked(cost, metrics=(question.field.name, question.target.name))
+
+
 TASKS = {
     "simulate": Task(simulate, _check_simulation),
     "exact": Task(exact, _check_exact),
     "worst_case": Task(worst_case, _check_search),
     "feasible_set": Task(feasible_set, _check_feasible),
     "tune": Task(tune, _check_tuning),
+    "solve": Task(solve, _check_solving, KEYWORDS),
 }
