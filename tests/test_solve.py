@@ -278,6 +278,15 @@ between = [2, 50]
 """
 
 
+def test_a_study_saves_its_steps_where_the_metric_is_undefined(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxfdr.study.cells.SAVE_SECONDS", 0)
+    (study := tmp_path / "plan.toml").write_text(
+        f'task = "solve"\nmodels = "{SPIKES}"\nprocedures = "{RULE}"\n'
+        'options = {vary = "height", power = 0.9}'
+    )
+    assert z_power(jf.run(study, tmp_path / "out").rows[0]["estimate"]) == pytest.approx(0.9, abs=1e-6)
+
+
 def test_a_study_solves_each_cell(tmp_path):
     (study := tmp_path / "plan.toml").write_text(STUDY)
     assert jf.dry_run(study).cells == 4
