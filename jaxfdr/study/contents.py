@@ -177,6 +177,8 @@ class _Walk:
             return value.__name__, value.__self__
         if isinstance(value, property):
             return value.fget, value.fset
+        if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.arrays.ArrowExtensionArray):
+            return str(value.dtype), value.tolist()  # where pyarrow is installed, pandas keeps its text there
         is_compiler = type(value).__module__.startswith("numba.") or isinstance(value, jax.stages.Wrapped)
         wrappers = staticmethod, classmethod, functools._lru_cache_wrapper
         if hasattr(value, "__wrapped__") and (is_compiler or isinstance(value, wrappers)):
