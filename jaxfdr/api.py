@@ -11,6 +11,7 @@ from jaxfdr.data.decisions import Decisions, apply, pi0, qvalues
 from jaxfdr.data.live import LiveStream
 from jaxfdr.evaluation.curves import Curves, curves
 from jaxfdr.evaluation.exact import exact
+from jaxfdr.evaluation.pilot import fit_pilot
 from jaxfdr.evaluation.replay import Replicate, replicate
 from jaxfdr.evaluation.simulation import Simulation, simulate
 from jaxfdr.evaluation.sweep import Sweep
@@ -21,6 +22,7 @@ from jaxfdr.models.generated import Generated
 from jaxfdr.models.grouped import Groups
 from jaxfdr.models.markov import MarkovMeans
 from jaxfdr.models.noise import AR1, Blocks, Covariance, Equicorrelated, Factor, Independent, Noise, StudentT
+from jaxfdr.models.pilot import FittedPrior
 from jaxfdr.models.priors import IIDModel, NormalSlab, Prior, TwoPoint
 from jaxfdr.models.regression import Regression
 from jaxfdr.models.sets import Box, L0Ball, LpBall, WeakLpBall
@@ -63,6 +65,8 @@ from jaxfdr.procedures.penalized import (
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
 from jaxfdr.search.favorable import LeastFavorable, least_favorable
 from jaxfdr.search.feasible import FeasibleSet, feasible_set, support
+from jaxfdr.search.solving.solution import Solution
+from jaxfdr.search.solving.solve import solve
 from jaxfdr.search.space import Space
 from jaxfdr.search.tuning import Tuning, tune
 from jaxfdr.search.worst import WorstCase, maximize, worst_case

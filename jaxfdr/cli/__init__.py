@@ -8,11 +8,14 @@ import typer
 
 from jaxfdr.cli.check import check
 from jaxfdr.cli.commands import app, command
+from jaxfdr.cli.solve import fit_pilot, solve
 from jaxfdr.core.errors import InputError
 
 # Typer exports only this subclass of the error that a wrong option raises.
 _UsageError = typer.BadParameter.__mro__[1]
 
+command(solve)
+command(fit_pilot)
 command(check)
 
 

@@ -19,10 +19,10 @@ def call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -
     }
     with _users_names(options.get("module")) as names:
         for name, text in given.items():
-            read = parse_metric if name in ("metrics", "objective") else parse
+            read = parse_metric if name in ("metrics", "metric", "objective") else parse
             if name in ("procedures", "metrics"):
                 given[name] = _labelled(text, read, names)
-            elif name in (*_CALLS, "objective"):
+            elif name in (*_CALLS, "metric", "objective"):
                 given[name] = read(text, names)
         result = function(**given | others)
     if options.get("why"):

@@ -3,7 +3,7 @@
 import sys
 
 from jaxfdr.numerics.runtime import describe_device
-from scripts.benchmarks import counts, own, simulation, tools, untuned
+from scripts.benchmarks import counts, own, planning, simulation, tools, untuned
 
 _ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
         counts.counts,
         tools.exact,
         tools.search,
+        planning.planning,
         tools.data,
         tools.study,
         tools.commands,
