@@ -10,6 +10,7 @@ from jaxfdr.cli.apply import apply
 from jaxfdr.cli.audit import audit
 from jaxfdr.cli.check import check
 from jaxfdr.cli.commands import app, command
+from jaxfdr.cli.solve import fit_pilot, solve
 from jaxfdr.core.errors import InputError
 
 # Typer exports only this subclass of the error that a wrong option raises.
@@ -17,6 +18,8 @@ _UsageError = typer.BadParameter.__mro__[1]
 
 command(audit)
 command(apply)
+command(solve)
+command(fit_pilot)
 command(check)
 
 

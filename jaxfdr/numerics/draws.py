@@ -139,7 +139,9 @@ class Draws(eqx.Module):
         first, second = (each.reshape(-1, 1, half * self.lanes) for each in both)
         normals = jnp.where(np.array([True, False])[None, :, None], first, second)
         # With few lanes, work that is fused with the shuffle into rows would not fill a vector.
-        return (computed_once(normals) if self.lanes < ROW_MULTIPLE else normals).reshape(self.rows, self.lanes)
+        return (computed_once(normals) if self.lanes < ROW_MULTIPLE else normals).reshape(
+            self.rows, self.lanes
+        )
 
     def by_block(
         self, size: int | None, channel: int, transform: Callable[[Array], Array] = jnp.asarray

@@ -96,7 +96,9 @@ class PromiseTuner:
             found = [self._searched(each, points, share, report) for each, points in pairs]
             history.append(goal[0].score)
             # The margin that was left covers the luck of a new winner.
-            rates = (each.figure(won[0].point, DECISIVE).value for each, won in zip(objectives, found, strict=True))
+            rates = (
+                each.figure(won[0].point, DECISIVE).value for each, won in zip(objectives, found, strict=True)
+            )
             are_kept = all(
                 rate <= each.limit * (1 + _ROUNDING) for rate, each in zip(rates, self.promises, strict=True)
             )
