@@ -16,6 +16,7 @@ from jaxfdr.search.dependence import surrogate
 from jaxfdr.search.dependence.arrangement import MOST_GROUPS, Arrangement
 from jaxfdr.search.dependence.objective import RacedObjective
 from jaxfdr.search.dependence.space import DependenceSpace
+from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
 from tests import faulty_rules
 from tests.helpers import REFERENCE, assert_mean_near, assert_near
@@ -157,6 +158,22 @@ def test_tuning_finds_the_level_that_keeps_a_promise():
     assert 0.96 * sidak < tuned.procedure.alpha <= sidak
     assert tuned.rows[0].metric == "power" and tuned.promises["fwer"].value <= 0.05
     assert repr(tuned).startswith(f"{tuned.procedure} is the best setting")
+
+
+def test_the_settings_of_a_function_can_be_tuned(x64):
+    def bonferroni(pvalues, alpha=0.2, least=1):
+        return pvalues <= alpha / max(len(pvalues), least)
+
+    space = Parameters(bonferroni, None)
+    assert space.names == ["alpha"]
+    assert jf.apply(space.member(np.zeros(1)), [0.24, 0.26]).rejected.tolist() == [True, False]  # alpha = 1/2
+
+
+def test_a_study_checks_its_promises(tmp_path):
+    study = 'task = "tune"\nprocedures = "BH(0.1)"\n[options]\nn = 10\nsubject_to = { fdr = 0.05 }\n'
+    (path := tmp_path / "study.toml").write_text(study + 'under = "Spikes(20, 1, 3)"')
+    with pytest.raises(jf.InputError, match="20 tests"):
+        jf.dry_run(path)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from jax import Array
 from jaxfdr.core.errors import InputError, unknown
 from jaxfdr.core.spec import Spec
 from jaxfdr.procedures.base import Procedure
+from jaxfdr.procedures.function import Function
 from jaxfdr.procedures.vetting import require_procedure
+from jaxfdr.search.solving.field import leaves_of, replaced
 from jaxfdr.search.space import Space
 
 _SHARES = ("q", "alpha", "psi", "omega", "lam", "tau", "shares")
@@ -20,10 +22,10 @@ _USUAL = (("psi",), ("shares",), ("q",), ("alpha",), ("t",), ("w0", "omega"))
 
 
 class _Parameter(NamedTuple):
-    """A parameter, its place among the procedure's leaves, and its starting value."""
+    """A parameter, its place among the procedure's leaves or a function's path to it, and its first value."""
 
     name: str
-    place: int
+    place: Any
     value: np.ndarray
 
     def free(self) -> np.ndarray:
@@ -35,6 +37,9 @@ class _Parameter(NamedTuple):
 
 
 def _float_leaves(procedure: Procedure) -> dict[str, _Parameter]:
+    if isinstance(procedure, Function):
+        settings = (pair for pair in leaves_of(procedure) if isinstance(pair[1], float))
+        return {str(path[-1]): _Parameter(str(path[-1]), path, np.asarray(value)) for path, value in settings}
     parameters = [
         _Parameter(getattr(path[-1], "name", ""), place, np.asarray(leaf))
         for place, (path, leaf) in enumerate(jax.tree.leaves_with_path(procedure))
@@ -66,14 +71,21 @@ class Parameters(Space):
     def traced(self, point: Any) -> Any:
         """The procedure at `point`, unchecked."""
         leaves, structure = jax.tree.flatten(self._procedure)
-        parts = jnp.split(jnp.asarray(point), np.cumsum([each.value.size for each in self._tuned])[:-1])
-        for each, part in zip(self._tuned, parts, strict=True):
-            leaves[each.place] = each.bounded(part)
+        for place, value in self._values(point):
+            leaves[place] = value
         return jax.tree.unflatten(structure, leaves)
+
+    def _values(self, point: Any) -> list[tuple[Any, Array]]:
+        parts = jnp.split(jnp.asarray(point), np.cumsum([each.value.size for each in self._tuned])[:-1])
+        return [(each.place, each.bounded(part)) for each, part in zip(self._tuned, parts, strict=True)]
 
     def member(self, point: Any) -> Any:
         """The procedure at `point`, with six digits so that it prints as it is, and checked."""
         rounded = np.vectorize(lambda value: float(f"{value:.6g}"))
+        if isinstance(procedure := self._procedure, Function):
+            for path, value in self._values(point):
+                procedure = replaced(procedure, path, float(rounded(value)))
+            return procedure
         tree = jax.tree.map(
             lambda leaf: rounded(leaf) if isinstance(leaf, jax.Array) else leaf, self.traced(point)
         )

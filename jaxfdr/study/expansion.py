@@ -26,7 +26,7 @@ MOST_CELLS = 20_000
 KEPT_BYTES = 64 << 20
 _SETUP_OVERHEAD_BYTES = 8 << 10
 _KEY_LENGTH = 24
-_OPTIONS_WITH_CALLS = ("n", "within", "versus", "noise")
+_OPTIONS_WITH_CALLS = ("under", "n", "within", "versus", "noise")
 
 
 class Call(NamedTuple):

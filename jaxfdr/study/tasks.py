@@ -20,7 +20,7 @@ from jaxfdr.search.problem import Problem
 from jaxfdr.search.solving.curve import replicate_cost
 from jaxfdr.search.solving.solve import question_of, solve
 from jaxfdr.search.solving.target import KEYWORDS
-from jaxfdr.search.tuning import tune
+from jaxfdr.search.tuning import tune, tuning_problem
 from jaxfdr.search.worst import worst_case
 
 _SET_BY_THE_RUN = {"replicates", "progress"}
@@ -104,21 +104,24 @@ def _check_feasible(arguments: Arguments) -> Checked:
 
 
 def _check_search(arguments: Arguments) -> Checked:
-    checks.whole("starts", arguments.get("starts", 1), "[1, 24]")
+    checks.whole("starts", arguments["starts"], "[1, 24]")
     names = arguments.keys() & signature_of(Problem).parameters
-    problem = Problem(**{name: arguments[name] for name in names})
+    return _checked_problem(Problem(**{name: arguments[name] for name in names}), arguments["seed"])
+
+
+def _checked_problem(problem: Problem, seed: int) -> Checked:
     with jax.enable_x64(True):
         if problem.over == "adaptive":
             bounded_adversary(problem)
         else:
-            objective_of(problem, arguments["seed"])
+            objective_of(problem, seed)
     return Checked(7e9 if problem.orderless else 7e6 * max(problem.n, 1000))
 
 
 def _check_tuning(arguments: Arguments) -> Checked:
-    cost = 2 * _check_search(arguments).cost
+    problem, promises = tuning_problem(**arguments)
     Parameters(arguments["procedure"], arguments["parameters"])
-    return Checked(cost)
+    return Checked(2 * (1 + len(promises)) * _checked_problem(problem, arguments["seed"]).cost)
 
 
 def _check_solving(arguments: Arguments) -> Checked:

@@ -22,7 +22,7 @@ _SIGNAL_GROUPS = 8
 _ADAM = optax.chain(optax.scale_by_adam(b2=0.98, eps=1e-11), optax.scale(-1))
 _FEW_SIGNALS = 30  # among fewer, one more matters, and no gradient can tell
 # A simpler model is preferred if it loses at most this share of the excess over the nominal rate.
-_SIMPLER, _LEAST_LOSS, _SECOND_FACTOR_GAIN = 4e-3, 2e-5, 3e-4
+_SIMPLER, _LEAST_LOSS, _SECOND_FACTOR_GAIN = 4e-3, 5e-5, 3e-4
 
 
 class Free(NamedTuple):
@@ -178,7 +178,7 @@ class _Ascent:
             ):
                 signals = signals + way * (np.arange(len(signals)) == signals.argmax())
                 other = self.settled(best.free, self._with_nulls(sizes, signals))
-                if other.value <= best.value:
+                if other.value <= best.value * (1 + way * _LEAST_LOSS):
                     break
                 best = other
         return best
@@ -187,6 +187,10 @@ class _Ascent:
         nulls = max(self.problem.n - signals.sum(), 0)
         second = min(shortened(sizes[1:2].round(), 3)[0], nulls)
         return np.append([nulls - second, second], signals)
+
+
+def _complexity(point: Arrangement) -> tuple[int, float]:
+    return int(np.count_nonzero(point.sizes)), point.sizes[NULL_GROUPS:].sum()
 
 
 def ascend(problem: Problem, seed: int, optimizer: Any) -> Arrangement:
@@ -203,7 +207,7 @@ def ascend(problem: Problem, seed: int, optimizer: Any) -> Arrangement:
         )
         excess = abs(values.max() - (problem.procedure.rate(float(problem.n)) or values.max()))
         close = np.flatnonzero(values >= values.max() * (1 - _LEAST_LOSS) - _SIMPLER * excess)
-        point = min((summits[k].point for k in close), key=lambda each: np.count_nonzero(each.sizes))
+        point = min((summits[k].point for k in close), key=_complexity)
         return np.column_stack([point.sizes, point.means, point.loadings.round(4)])
 
     table = current_memo().recall(("smooth ascent", repr(problem.procedure), problem.dependence), compute)

@@ -53,11 +53,12 @@ def _parts(value: Any) -> dict[Any, Any]:
     return {}
 
 
-def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+def leaves_of(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every number and None inside `value`, with its path."""
     if _is_number(value) or value is None:
         yield path, value
     for name, part in _parts(value).items():
-        yield from _leaves(part, (*path, name))
+        yield from leaves_of(part, (*path, name))
 
 
 def replaced(owner: Any, path: Path, new: Any) -> Any:
@@ -161,7 +162,7 @@ class Field:
     @staticmethod
     def of(model: Any, procedure: Any, vary: Any, whole: Any = None) -> "Field":
         roots = {"model": model, "procedure": procedure}
-        leaves = dict(pair for name, root in roots.items() for pair in _leaves(root, (name,)))
+        leaves = dict(pair for name, root in roots.items() for pair in leaves_of(root, (name,)))
         path = _path_of(vary, leaves)
         owners = [roots[str(path[0])]]
         for step in path[1:-1]:
