@@ -62,7 +62,7 @@ def test_a_users_stream_is_given_again(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"format_version": 2}, "newer jaxfdr"), ({"state": [1.0]}, "damaged")]
+    ("change", "cause"), [({"format_version": 3}, "newer jaxfdr"), ({"state": [1.0]}, "damaged")]
 )
 def test_an_unusable_file_names_the_cause(tmp_path, change, cause):
     record = json.loads((HERE / "live_stream_format_1.json").read_text())

@@ -1,7 +1,7 @@
 """Alpha-investing: a stream that pays for each test from its wealth, and earns by rejecting."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,7 +15,8 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import Spec, checked, real
 from jaxfdr.numerics.elementary import aligned, exp2, log2_one_plus
 from jaxfdr.numerics.gaussian import SMALLEST_LEVEL
-from jaxfdr.procedures.base import RATES, Form, Stream
+from jaxfdr.procedures.base import RATES, Form
+from jaxfdr.procedures.overlap import Overlapping
 
 
 class SpendingRule(Spec):
@@ -72,7 +73,7 @@ class FreeForm(SpendingRule):
         return wealth * jax.nn.sigmoid(jax.nn.softmax(-(((where - knots) / width) ** 2) / 2) @ logits)
 
 
-class AlphaInvesting(Stream):
+class AlphaInvesting(Overlapping):
     """Wealth starts at `w0` (by default `omega`), falls by each level, and gains `omega` by a rejection."""
 
     rule: SpendingRule = checked(
@@ -81,7 +82,9 @@ class AlphaInvesting(Stream):
     w0: Any = checked(checks.optional, checks.real, "(0, 1e6]", default=None)
     omega: float = real("[0, 1]", default=0.05)
 
-    form: ClassVar = Form.WEALTH_CHAIN
+    @property
+    def form(self) -> Form:  # type: ignore[override]
+        return Form.STREAM if self.is_delayed else Form.WEALTH_CHAIN
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,21 +93,24 @@ class AlphaInvesting(Stream):
                 raise InputError("AlphaInvesting needs w0 when omega is 0.")
             self.w0 = self.omega
 
-    def init(self) -> Array:
+    def opening(self) -> Array:
         return jnp.asarray(self.w0, float)
 
-    def level(self, state: Array) -> Array:
+    def next_level(self, inner: Array) -> Array:
         # The floor marks a level that is positive but too small for a float.
-        return jnp.maximum(jnp.minimum(self.rule.spend(state), jnp.minimum(state, 1)), SMALLEST_LEVEL)
+        return jnp.maximum(jnp.minimum(self.rule.spend(inner), jnp.minimum(inner, 1)), SMALLEST_LEVEL)
 
-    def update(self, state: Array, level: Array, pvalue: Array) -> Array:
-        return jnp.maximum(state - level, 0) + jnp.where(self.rejects(pvalue, level), self.omega, 0)
+    def started(self, inner: Array, level: Array) -> Array:
+        return jnp.maximum(inner - level, 0)
 
-    def wealth(self, state: Array) -> Array:
-        return state
+    def finished(self, inner: Array, since: Any, level: Array, pvalue: Array) -> Array:
+        return inner + jnp.where(self.rejects(pvalue, level), self.omega, 0)
+
+    def unspent(self, inner: Array) -> Array:
+        return inner
 
 
-class AlphaInvesting2008(Stream):
+class AlphaInvesting2008(Overlapping):
     """Foster and Stine's first rule. A miss costs level / (1 - level); a rejection is free and earns `omega`.
 
     The level is W / (1 + k) for the k-th test since the last rejection, but no more than W can pay.
@@ -113,19 +119,22 @@ class AlphaInvesting2008(Stream):
     w0: float = real("(0, 1e6]", default=0.05)
     omega: float = real("[0, 1]", default=0.05)
 
-    def init(self) -> tuple[Array, Array]:
+    def opening(self) -> tuple[Array, Array]:
         return jnp.asarray(self.w0, float), jnp.ones(())
 
-    def level(self, state: tuple[Array, Array]) -> Array:
-        wealth, since = state
-        return wealth / (1 + jnp.maximum(since, wealth))
+    def next_level(self, inner: tuple[Array, Array]) -> Array:
+        wealth, k = inner
+        return wealth / (1 + jnp.maximum(k, wealth))
 
-    def update(self, state: tuple[Array, Array], level: Array, pvalue: Array) -> tuple[Array, Array]:
-        wealth, since = state
-        rejected = self.rejects(pvalue, level)
+    def started(self, inner: tuple[Array, Array], level: Array) -> tuple[Array, Array]:
+        wealth, k = inner
         # This is wealth - level / (1 - level), in a form that is exactly 0 when all was staked.
-        after_miss = wealth - wealth / jnp.maximum(1 + since - wealth, 1)
-        return jnp.where(rejected, wealth + self.omega, after_miss), jnp.where(rejected, 1, since + 1)
+        return wealth - wealth / jnp.maximum(1 + k - wealth, 1), k + 1
 
-    def wealth(self, state: tuple[Array, Array]) -> Array:
-        return state[0]
+    def finished(self, inner: Any, since: Any, level: Array, pvalue: Array) -> tuple[Array, Array]:
+        wealth, k = inner
+        rejected = self.rejects(pvalue, level)
+        return wealth + jnp.where(rejected, level / (1 - level) + self.omega, 0), jnp.where(rejected, 1, k)
+
+    def unspent(self, inner: tuple[Array, Array]) -> Array:
+        return inner[0]
