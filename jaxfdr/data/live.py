@@ -54,23 +54,30 @@ def _is_missing(pvalue: Any) -> bool:
     return pvalue is None or (isinstance(pvalue, float | np.floating) and math.isnan(pvalue))
 
 
-def _power_of_two(count: int) -> int:
-    """Sizes grow by doubling, as each compiles anew."""
-    return max(64, 1 << (count - 1).bit_length()) if count else 0
+def _roomy(count: int) -> int:
+    """0, 64, 256 and so on: sizes grow by leaps, as each compiles anew."""
+    return max(64, 4 ** (((count - 1).bit_length() + 1) // 2)) if count else 0
 
 
 class LiveStream:
     """Holds a stream procedure between tests. `level` is that of the next test, or the next full batch."""
 
     def __init__(self, procedure: Stream | Batched) -> None:
-        self.procedure = (require_procedure if isinstance(procedure, Batched) else require_stream)(procedure)
+        self.procedure: Any = (require_procedure if isinstance(procedure, Batched) else require_stream)(
+            procedure
+        )
         self.tests = self.rejections = 0
         #: The number and the level of each test that has started and not finished, oldest first.
         self._pending: dict[Name, tuple[int, float]] = {}
         #: A heap of the results that a lag still hides: (known after, number, level, p-value).
         self._held: list[tuple[int, int, float, float]] = []
         self._overlaps = isinstance(procedure, Overlapping)
+        # Asked once, as a call of a procedure's method costs as much as a test.
+        self._delay = self.procedure.room if self._overlaps else 0
+        self._has_end = self._delay or getattr(procedure, "gamma", None) is not None
+        #: The state can take the results of this many latest tests, and this many tests in all.
         self._sizes = 0, 0
+        self._state: Any = None
         with sequential_float64():
             rule = self.procedure.undelayed() if self._overlaps else procedure
             self._rule = jax.device_put(with_array_leaves(rule))
@@ -88,7 +95,7 @@ class LiveStream:
         self._require_next_test()
         value = self._checked(pvalue, self.tests + 1)
         with sequential_float64():
-            if self._overlaps and self.procedure.is_delayed:
+            if self._delay:
                 return self._finish(*self._start(), value)
             return self._test(value)
 
@@ -106,7 +113,9 @@ class LiveStream:
     def finish(self, name: Name, pvalue: float | None) -> bool:
         """Whether a started test is rejected. A missing p-value abandons it, and it stays paid for."""
         if not isinstance(name, Name | np.integer) or name not in self._pending:
-            raise InputError(f"No test {brief(name)} is pending; those that are: {brief(list(self._pending))}.")
+            raise InputError(
+                f"No test {brief(name)} is pending; those that are: {brief(list(self._pending))}."
+            )
         number, level = self._pending[name]
         value = None if _is_missing(pvalue) else self._checked(pvalue, number)
         del self._pending[name]
@@ -126,11 +135,11 @@ class LiveStream:
         rejected, least = np.zeros(len(given), bool), np.full(rule.size, np.nan)
         if len(present):
             rule.require_shares(int(self._state.batch))
-            least[: len(present)] = [self._checked(given[k], self.tests + k + 1)[1] for k in present]
+            least[: len(present)] = [self._checked(given[k], self.tests + k + 1)[1] for k in present.tolist()]
             with sequential_float64():
                 state, decision = _tested_batch(self._rule, self._state, least, np.int32(len(present)))
                 self._keep(*_readings(self._rule, state))
-            rejected[present] = Stream.rejects(least, np.asarray(decision.cutoff))[: len(present)]
+            rejected[present] = least[: len(present)] <= float(decision.cutoff)
             self.tests += len(present)
             self.rejections += int(rejected.sum())
         return rejected
@@ -169,8 +178,11 @@ class LiveStream:
         if isinstance(self.procedure, Batched):
             raise InputError(f"{name} decides on a whole batch at once; use test_batch.")
         if self._pending and not self._overlaps:
-            raise InputError(f"{name} needs each result before the next test; finish {brief(*self._pending)}.")
-        self.procedure.require_length(self.tests + 1)
+            raise InputError(
+                f"{name} needs each result before the next test; finish {brief(next(iter(self._pending)))}."
+            )
+        if self._has_end:
+            self.procedure.require_length(self.tests + 1)
         require_levels(self.procedure, np.array([self.level]), self.tests + 1)
 
     def _checked(self, pvalue: Any, number: int) -> np.ndarray:
@@ -210,10 +222,10 @@ class LiveStream:
 
     def _make_room(self, overlapping: bool) -> None:
         """Lets the state take one more test, and still the result of the oldest that it waits for."""
-        if self._overlaps:
+        if self._overlaps and (overlapping or self.tests + 2 > self._sizes[1]):
             oldest = next(iter(self._pending.values()), (self.tests + 1,))[0]
-            room = overlapping * max(self.tests + 2 - oldest, self.procedure.room)
-            self._widen(max(self._sizes[0], _power_of_two(room)), _power_of_two(self.tests + 2))
+            room = overlapping * max(self.tests + 2 - oldest, self._delay)
+            self._widen(max(self._sizes[0], _roomy(room)), _roomy(self.tests + 2))
 
     def _widen(self, room: int, tests: int) -> None:
         if (room, tests) != self._sizes:

@@ -24,8 +24,12 @@ def write(path: str | os.PathLike[str], saved: dict[str, Any]) -> None:
         "procedure": repr(saved["procedure"]),
         "tests": saved["tests"],
         "rejections": saved["rejections"],
-        "pending": [{"name": name, "test": k, "level": level} for name, (k, level) in saved["_pending"].items()],
-        "held": [dict(zip(("known_after", "test", "level", "p"), each, strict=True)) for each in saved["_held"]],
+        "pending": [
+            {"name": name, "test": k, "level": level} for name, (k, level) in saved["_pending"].items()
+        ],
+        "held": [
+            dict(zip(("known_after", "test", "level", "p"), each, strict=True)) for each in saved["_held"]
+        ],
         "sizes": saved["_sizes"],
         "state": [leaf.tolist() for leaf in jax.tree.leaves(saved["_state"])],
     }
@@ -42,7 +46,9 @@ def read(path: str | os.PathLike[str], procedure: Any) -> Iterator[dict[str, Any
         if procedure is not None and repr(procedure) != record["procedure"]:
             raise InputError(f"it was saved with {record['procedure']}, not {procedure}.")
         if procedure is None and "sha256" in record["procedure"]:
-            raise InputError(f"it holds only a digest of a setting of {record['procedure']}; pass that to load.")
+            raise InputError(
+                f"it holds only a digest of a setting of {record['procedure']}; pass that to load."
+            )
         yield {
             "procedure": procedure or parse(record["procedure"]),
             "tests": int(record["tests"]),

@@ -17,11 +17,13 @@ from jaxfdr.models.evidence import EvidenceModel
 from jaxfdr.models.vetting import require_model
 from jaxfdr.montecarlo.estimates import Estimates
 from jaxfdr.montecarlo.moments import Moments
-from jaxfdr.montecarlo.readings import summarise_readings
+from jaxfdr.montecarlo.readings import summarise_batch_readings, summarise_readings
 from jaxfdr.montecarlo.runner import chunk_summaries, merged
 from jaxfdr.numerics.runtime import local_devices
 from jaxfdr.planner import plan_simulation
 from jaxfdr.procedures.base import Stream
+from jaxfdr.procedures.batched import Batched
+from jaxfdr.procedures.overlap import Overlapping
 from jaxfdr.procedures.vetting import Procedures, labelled_procedures, require_stream
 
 _METRICS = [Metric("wealth", "wealth", smallest=0), *map(require_metric, ("fdr", "power"))]
@@ -55,10 +57,16 @@ class Curves(Result):
 
 
 @jax.jit
-def _payout(stream: Stream) -> jax.Array:
-    """What a first rejection adds to the wealth, if there is one."""
-    won, lost = (stream.wealth(stream.step(stream.init(), jnp.float64(p))[0]) for p in (0, 1))
-    return jnp.abs(jnp.nan_to_num(won - lost))
+def _first_swing(stream: Stream) -> jax.Array:
+    wealths = jax.vmap(lambda p: stream.wealth(stream.step(stream.init(), p)[0]))(jnp.linspace(0, 1, 101))
+    return jnp.nan_to_num(jnp.ptp(wealths))
+
+
+def _payout(stream: Any) -> Any:
+    """How far one result can move the wealth, which sizes the interval where few replicates differ."""
+    if isinstance(stream, Batched):
+        return stream.q
+    return _first_swing(with_array_leaves(stream.undelayed() if isinstance(stream, Overlapping) else stream))
 
 
 def curves(
@@ -77,7 +85,7 @@ def curves(
     count = checks.replicates(replicates)
     seed = checks.seed(seed)
     labels, listed = labelled_procedures(procedures, model.n)
-    streams = [require_stream(each, model.n) for each in listed]
+    streams = [each if isinstance(each, Batched) else require_stream(each, model.n) for each in listed]
     points = min(checks.whole("points", points, "[1, 1000]"), model.n)
     times = np.arange(1, points + 1) * model.n // points
     rows = []
@@ -85,9 +93,10 @@ def curves(
         for label, stream in zip(labels, streams, strict=True):
             plan = plan_simulation(model, [stream], Scoring(), count)
             plan = plan._replace(job=dataclasses.replace(plan.job, columns=_COLUMNS))
-            chunks = chunk_summaries(summarise_readings, plan, seed, range(count), local_devices(), times)
+            kernel = summarise_batch_readings if isinstance(stream, Batched) else summarise_readings
+            chunks = chunk_summaries(kernel, plan, seed, range(count), local_devices(), times)
             size, *parts = merged(chunks, report).moments
-            payout = _payout(with_array_leaves(stream))
+            payout = _payout(stream)
             for time, sums, products in zip(times, *parts, strict=True):
                 moments = Moments(size, sums[None], np.nan_to_num(products))
                 estimates = Estimates.of(moments, _COLUMNS, _METRICS, time, {"wealth": payout})

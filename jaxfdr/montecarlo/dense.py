@@ -1,5 +1,6 @@
 """The dense path: draws every test in order. Streams run as it goes, and batteries keep the tests."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,12 @@ from jax import Array, lax
 from jaxfdr.core.spec import is_wholly_built_in
 from jaxfdr.models.evidence import EvidenceModel
 from jaxfdr.montecarlo.faults import fault
+from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.stored import StoredTests
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import Draws
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.runtime import as_one_kernel, computed_once
 from jaxfdr.procedures.base import LEAST_LEVEL, Stream
 
 
@@ -58,6 +60,15 @@ def across_lanes(stream: Stream, method: Callable[..., Any]) -> Callable[..., An
     """A stream's method on many replicates at once."""
     # A long state vectorises only with the lanes last, and `vmap` would move them to the front.
     return method if stream.broadcasts else jax.vmap(method)
+
+
+def scan_tests(stream: Stream, step: Any, state: Any, tests: Any, draws: Draws, layout: Layout) -> Any:
+    """`draws.scan` of a stream's steps, in one kernel where XLA can make one."""
+    scan = functools.partial(draws.scan, step)
+    # A user's stream may sort or scatter, which such a kernel cannot.
+    return (as_one_kernel(scan) if is_wholly_built_in(stream) and not layout.on_accelerator else scan)(
+        state, tests
+    )
 
 
 def first_states(stream: Stream, lanes: int) -> Any:
@@ -104,7 +115,7 @@ class StreamRun(NamedTuple):
             state, decision = across_lanes(stream, stream.step)(state, pvalue)
             return state, verdict(*decision)
 
-        state, verdicts = draws.scan(step, self.state, pvalues)
+        state, verdicts = scan_tests(stream, step, self.state, pvalues, draws, scorer.layout)
         tally = scorer.add(self.tally, stream, tile, verdicts < 0, jnp.abs(verdicts))
         return StreamRun(state, tally, self.unresolved + column_sums(~(verdicts > -jnp.inf), scorer.layout))
 
@@ -145,7 +156,13 @@ def run_dense(
         def advance(run: StreamRun, stream: Stream) -> StreamRun:
             return run.advance(stream, tile, pvalues[stream.sides], here, scorer)
 
-        runs = [jax.vmap(advance)(run, family) for run, family in zip(runs, families, strict=True)]
+        # Side by side, long states would leave the cache, and each index into them would become a gather.
+        runs = [
+            map_family(lambda each: advance(*each), (run, family))
+            if family.broadcasts
+            else jax.vmap(advance)(run, family)
+            for run, family in zip(runs, families, strict=True)
+        ]
         return source, runs, stored.appended(tile) if scorer.layout.capacity else stored
 
     runs = [jax.vmap(lambda s: StreamRun.start(s, scorer), axis_size=family_size(f))(f) for f in families]

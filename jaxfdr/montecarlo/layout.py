@@ -10,6 +10,7 @@ MOST_STREAM_TESTS = 10**9
 FEW_TESTS = ROW_MULTIPLE  # they fit in the shortest tile
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
+_FEW_STREAMS = 4  # they leave most of a vector empty, and run sooner one to a core
 _STAGED_TESTS = 1 << 17
 LONGEST_COUNTED_CHUNK = 1 << 14
 _KNOTS_A_PASS = 256
@@ -137,6 +138,8 @@ def _stream_layout(demand: Demand, replicates: int) -> Layout:
     # still reach every core and a block ends soon enough to be interrupted.
     if demand.tests <= 1 << 14:
         lanes = 128 if demand.has_large_state else 512
+    elif replicates <= _FEW_STREAMS and not demand.stored:
+        return Layout(1, 4096, 0, one_block=True)
     else:
         lanes = 128 if demand.tests <= 1 << 22 and replicates > 32 else 8
     capacity = _capacity(demand)

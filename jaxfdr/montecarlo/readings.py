@@ -7,12 +7,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.core.metrics import is_null
-from jaxfdr.montecarlo.dense import ModelRun, across_lanes, first_states, unresolved_fault, verdict
+from jaxfdr.montecarlo.dense import (
+    ModelRun,
+    across_lanes,
+    first_states,
+    scan_tests,
+    unresolved_fault,
+    verdict,
+)
 from jaxfdr.montecarlo.kernel import Job, fold_blocks
 from jaxfdr.montecarlo.moments import Moments, Summary
 from jaxfdr.montecarlo.tally import outcome_of
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import Draws
+from jaxfdr.procedures.base import Stream
 
 _TOTALS = ("wealth", "rejections", "false_rejections", "non_nulls")
 
@@ -53,7 +61,7 @@ def summarise_readings(job: Job, key: Array, first: Array, size: Array, times: A
                 gaussian.fast_pvalue(tile.z, stream.sides),
                 is_null(tile.effects, stream.sides),
             )
-            return run, here.scan(add_test, progress, tests)[0]
+            return run, scan_tests(stream, add_test, progress, tests, here, layout)[0]
 
         readings = jnp.zeros((len(times) + 1, len(_TOTALS), layout.lanes))
         start = _Progress(
@@ -66,17 +74,46 @@ def summarise_readings(job: Job, key: Array, first: Array, size: Array, times: A
         run, end = lax.fori_loop(
             0, layout.test_tiles(job.model.n), add_tile, (ModelRun.start(job.model, draws), start)
         )
-        totals = dict(zip(_TOTALS, end.readings[:-1].swapaxes(0, 1), strict=True))
-        outcome = outcome_of(totals, times[:, None])
-        values = jnp.stack(
-            [totals[term] if term in totals else outcome.value_of(term) for term in job.columns], 1
-        )
-        faults = jnp.maximum(run.fault(job.model), unresolved_fault(stream, end.unresolved)) * counted
-        return Summary(
-            summary.moments.merged(Moments.of(values, counted)),
-            None,
-            jnp.maximum(summary.fault, faults.max()),
-        )
+        faults = jnp.maximum(run.fault(job.model), unresolved_fault(stream, end.unresolved))
+        return _including(summary, job, times, end.readings[:-1].swapaxes(0, 1), faults, counted)
 
-    empty = Summary(Moments.empty(len(times), len(job.columns)), None, jnp.int32(0))
-    return fold_blocks(add_block, empty, layout, key, first, size)
+    return fold_blocks(add_block, _no_readings(job, times), layout, key, first, size)
+
+
+def summarise_batch_readings(job: Job, key: Array, first: Array, size: Array, times: Array) -> Summary:
+    """The same for a stream of batches. A batch counts from the time of its last test on."""
+    rule, n = jax.tree.map(lambda leaf: leaf[0], job.whole[0]), job.array_size
+    decided = jnp.where(times == n, n, times - times % rule.size)
+
+    def after(tests: Array, values: Array, at_first: Any) -> Array:
+        return jnp.where(tests[:, None] > 0, values[tests - 1].astype(float), at_first)
+
+    def add_block(carry: tuple[Summary, Any], draws: Draws, counted: Array) -> tuple[Summary, Any]:
+        _, stored, faults = job.run_tiles(draws, carry[1], [])
+        batteries = job.batteries_of(stored, draws)
+        pvalues, null = batteries.pvalues[rule.sides].T, batteries.nulls(rule.sides).T
+        found = rule.run(pvalues, n)
+        rejected = Stream.rejects(pvalues, found.cutoff)
+        marks = (decided, rejected), (decided, rejected & null), (times, ~null)
+        counts = (after(tests, each.cumsum(0, jnp.int32), 0) for tests, each in marks)
+        readings = after(decided, found.wealth, rule.q), *counts
+        return _including(carry[0], job, times, readings, faults, counted), stored
+
+    return fold_blocks(add_block, (_no_readings(job, times), job.storage()), job.layout, key, first, size)[0]
+
+
+def _no_readings(job: Job, times: Array) -> Summary:
+    return Summary(Moments.empty(len(times), len(job.columns)), None, jnp.int32(0))
+
+
+def _including(
+    summary: Summary, job: Job, times: Array, readings: Any, faults: Array, counted: Array
+) -> Summary:
+    """Adds a block, whose `readings` follow `_TOTALS` and are shaped (times, lanes)."""
+    totals = dict(zip(_TOTALS, readings, strict=True))
+    outcome = outcome_of(totals, times[:, None])
+    values = jnp.stack(
+        [totals[term] if term in totals else outcome.value_of(term) for term in job.columns], 1
+    )
+    moments = summary.moments.merged(Moments.of(values, counted))
+    return Summary(moments, None, jnp.maximum(summary.fault, (faults * counted).max()))

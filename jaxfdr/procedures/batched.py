@@ -67,7 +67,7 @@ class Batched(Sharing, Battery):
 
     @abstractmethod
     def _nulls(self, pvalues: Array, count: Array) -> tuple[Array, Array, Any]:
-        """What the level is divided by; the same with the largest p-value 0; whether the batch is paid for."""
+        """The level's divisor; the same with the largest p-value 0; and whether the batch is paid for."""
 
     def require_length(self, n: int) -> None:
         self.require_shares(-(-n // self.size))

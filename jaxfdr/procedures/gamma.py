@@ -17,11 +17,11 @@ from jaxfdr.core.probing import blaming
 from jaxfdr.core.spec import spell
 from jaxfdr.numerics.elementary import exp2, log
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.procedures.memory import weights_for_table
+from jaxfdr.procedures.memory import Memory, memory_for_table, weights_for_table
 
 #: A function is evaluated once, for this many shares.
 TABULATED = 10**6
-_ROUNDING = 1e-9
+_ROUNDING, _SINGLE_ROUNDING = 1e-9, 1e-6
 
 
 def logarithmic_shares(j: Any) -> Any:
@@ -34,6 +34,12 @@ def logarithmic_shares(j: Any) -> Any:
 def power_shares(j: Any) -> Any:
     """The same under the other rules."""
     return 0.4374901658 * (j**-1.6 if j.__array_namespace__() is np else exp2(log(j) * (-1.6 / np.log(2))))
+
+
+def _rounded_up(n: int) -> int:
+    """Lengths come in steps of a fifth or so, as each compiles anew."""
+    step = 1 << max(n.bit_length() - 3, 0)
+    return -(-n // step) * step
 
 
 class Gamma(eqx.Module):
@@ -49,9 +55,16 @@ class Gamma(eqx.Module):
     def __call__(self, j: Array) -> Array:
         return jnp.asarray(self.table, float).at[j.astype(jnp.uint32) - 1].get(mode="fill", fill_value=0)
 
-    def ends_before(self, n: int) -> bool:
-        """Whether its shares drop to 0 within n tests. A function is never used past its table."""
-        return len(self.table) < (n if self.name is None else min(n, TABULATED))
+    def first(self, n: int) -> "Gamma":
+        """Without shares that n tests cannot reach, so that an engine need not copy them."""
+        return Gamma(self.table[: _rounded_up(n)], self.weights, self.name)
+
+    def memory(self, n: int) -> Memory:
+        """How to recall rewards for n tests. Decaying totals serve only until the shares drop to 0."""
+        length, reached = len(self.table), n if self.name is None else min(n, TABULATED)
+        if self.weights is not None and len(self.weights) < reached <= length:
+            return memory_for_table(length)
+        return Memory(min(_rounded_up(n), length))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.table, dtype, copy=copy)
@@ -80,8 +93,9 @@ def _require_shares(name: str, table: np.ndarray, must_fall: bool) -> None:
     with np.errstate(over="ignore"):
         sums = np.cumsum(table)
     if sums[-1] > 1 + _ROUNDING:
+        first = np.argmax(sums > 1 + _ROUNDING) + 1
         raise InputError(
-            f"{name} must sum to at most 1, but it passes 1 at share {np.argmax(sums > 1 + _ROUNDING) + 1:,}, "
+            f"{name} must sum to at most 1, but it passes 1 at share {first:,}, "
             f"and its {len(table):,} shares sum to {sums[-1]:.10g}."
         )
     if not sums[-1]:
@@ -117,8 +131,12 @@ class Sharing(Procedure):
         shares = _tabulated(name, given) if callable(given) and not isinstance(given, Gamma) else given
         table = checks.flat_array(shares)
         if table is None or table.dtype.kind not in "iuf" or not len(table):
-            raise InputError(f"{name} must be a flat list of numbers, or a function that gives one for each j.")
-        table = table.astype(np.float64)
+            raise InputError(
+                f"{name} must be a flat list of numbers, or a function that gives one for each j."
+            )
+        is_single, table = table.dtype == np.float32, table.astype(np.float64)
+        if is_single and 1 < table.sum() < 1 + _SINGLE_ROUNDING:
+            table /= table.sum()
         _require_shares(name, table, self.needs_falling_shares)
         table = table[: np.flatnonzero(table)[-1] + 1]
         table.flags.writeable = False

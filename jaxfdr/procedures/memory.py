@@ -84,6 +84,11 @@ def pushed(newest: Any, values: Array) -> Array:
     return jnp.concatenate([jnp.broadcast_to(newest, values[:1].shape).astype(values.dtype), values[:-1]])
 
 
+def _weighted_sum(weights: Array, totals: Array) -> Array:
+    """The weights are the same for all streams, or else shaped like the totals."""
+    return jnp.dot(weights, totals, precision="highest") if weights.ndim == 1 else (weights * totals).sum(0)
+
+
 class Decaying(NamedTuple):
     """Each total holds every reward, decayed at its own rate."""
 
@@ -103,10 +108,11 @@ class Decaying(NamedTuple):
 
     def due(self, totals: Array, ahead: Array | None = None) -> Array:
         """The sum of the shares, once `ahead` more tests are charged."""
+        weights = jnp.array(self.weights, float)
         if ahead is not None:
-            halvings = column(np.append(self.rates, 2048) / np.log(2), totals)
-            totals = totals * exp2(-halvings * ahead[None].astype(float))
-        return jnp.dot(jnp.array(self.weights, float), totals, precision="highest")
+            halvings = column(np.append(self.rates, 2048) / np.log(2), ahead[None])
+            weights = column(weights, ahead[None]) * exp2(-halvings * ahead[None].astype(float))
+        return _weighted_sum(weights, totals)
 
 
 class Listed(NamedTuple):
@@ -123,6 +129,6 @@ class Listed(NamedTuple):
 
     def due(self, totals: Array, ahead: Array | None = None) -> Array:
         lags = jnp.arange(1, len(totals) + 1, dtype=jnp.int32)
-        if ahead is None:
-            return jnp.dot(self.shares(lags), totals, precision="highest")
-        return (self.shares(column(lags, totals) + ahead[None]) * totals).sum(0)
+        return _weighted_sum(
+            self.shares(lags if ahead is None else column(lags, ahead[None]) + ahead[None]), totals
+        )

@@ -1,6 +1,5 @@
 """Streams that control the FDR by spreading each reward over the later tests, with onlineFDR's defaults."""
 
-import copy
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,52 +10,23 @@ from jax import Array
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import checked, real
-from jaxfdr.procedures import memory
 from jaxfdr.procedures.base import RATES, Stream
-from jaxfdr.procedures.gamma import Sharing, logarithmic_shares, power_shares
-from jaxfdr.procedures.memory import LONG_MEMORY, SHORT_MEMORIES, Decaying, Listed, Memory, column, pushed
+from jaxfdr.procedures.gamma import logarithmic_shares, power_shares
+from jaxfdr.procedures.memory import (
+    LONG_MEMORY,
+    SHORT_MEMORIES,
+    Decaying,
+    Listed,
+    Memory,
+    column,
+    exponential_weights,
+    pushed,
+)
 from jaxfdr.procedures.overlap import Overlapping
+from jaxfdr.procedures.spending import LOND as LOND  # the release's pickles look for it here
+from jaxfdr.procedures.spending import SharingStream, require_lam_below_tau
 
 LONGEST_LISTED = 100_000
-
-
-class SharingStream(Sharing, Overlapping):
-    """A stream that takes `gamma`, `lag` and `finish`."""
-
-    def require_length(self, n: int) -> None:
-        super().require_length(n)
-        self.require_shares(n)
-
-
-def require_lam_below_tau(rule: Any) -> None:
-    if not checks.is_traced((rule.lam, rule.tau)) and rule.lam >= rule.tau:
-        raise InputError(f"{type(rule).__name__}'s lam ({rule.lam}) must be below tau ({rule.tau}).")
-
-
-class LOND(SharingStream):
-    """Javanmard and Montanari's rule: test j has level q γ_j (1 + rejections known so far)."""
-
-    q: float = real(RATES, default=0.05)
-
-    usual_shares: ClassVar = logarithmic_shares
-
-    def opening(self) -> tuple[Array, Array, Array]:
-        return jnp.ones(()), jnp.asarray(self.q, float), jnp.zeros(())
-
-    def next_level(self, inner: Any) -> Array:
-        test, earned, _ = inner
-        return jnp.minimum(earned * self.share(test), 1)
-
-    def started(self, inner: Any, level: Array) -> Any:
-        test, earned, spent = inner
-        return test + 1, earned, spent + level
-
-    def finished(self, inner: Any, since: Any, level: Array, pvalue: Array) -> Any:
-        test, earned, spent = inner
-        return test, earned + jnp.where(self.rejects(pvalue, level), self.q, 0), spent
-
-    def unspent(self, inner: Any) -> Array:
-        return inner[1] - inner[2]
 
 
 class _Rewards(NamedTuple):
@@ -102,42 +72,37 @@ class _Spreading(SharingStream):
     @abstractmethod
     def _design(self) -> _Design: ...
 
-    def _is_smooth(self, n: int) -> bool:
-        """Whether decaying totals give the user's shares for n tests."""
-        return self.gamma.weights is not None and not self.gamma.ends_before(n)
-
     def _recall(self) -> Decaying | Listed:
         if self.gamma is None:
-            return Decaying(memory.exponential_weights(type(self).usual_shares, self._memory), self._memory.rates)
-        if self._memory.rates and self._is_smooth(self._memory.horizon):
-            return Decaying(self.gamma.weights, memory.memory_for_table(len(self.gamma.table)).rates)
-        return Listed(self.gamma, min(self._memory.horizon, len(self.gamma.table)))
+            return Decaying(exponential_weights(type(self).usual_shares, self._memory), self._memory.rates)
+        memory = self.gamma.memory(LONG_MEMORY.horizon) if self._memory == LONG_MEMORY else self._memory
+        return (
+            Decaying(self.gamma.weights, memory.rates) if memory.rates else Listed(self.gamma, memory.horizon)
+        )
 
     def require_length(self, n: int) -> None:
         super().require_length(n)
-        if self.gamma is not None and not self._is_smooth(n) and min(n, len(self.gamma.table)) > LONGEST_LISTED:
+        if (
+            self.gamma is not None
+            and not (memory := self.gamma.memory(n)).rates
+            and min(n, memory.horizon) > LONGEST_LISTED
+        ):
             raise InputError(
                 f"{type(self).__name__} can follow a gamma that does not fall smoothly for at most "
                 f"{LONGEST_LISTED:,} tests, not {n:,}; use one such as a power of j, or end it sooner."
             )
 
     def for_length(self, n: int, precise: bool = False) -> Stream:
+        if self._memory != LONG_MEMORY:
+            return self
         if self.gamma is not None:
-            length = len(self.gamma.table)
-            listed = min(1 << (n - 1).bit_length() if precise else n, length)  # data come in many lengths
-            sized = memory.memory_for_table(length) if self._is_smooth(n) else Memory(listed)
-            return self._with(sized) if self._memory == LONG_MEMORY else self
+            return self._with(_memory=self.gamma.memory(n), gamma=self.gamma.first(n))
         memories = [each for each in SHORT_MEMORIES if n <= each.horizon and not precise]
-        return self._with(memories[0]) if memories else self
-
-    def _with(self, memory: Memory) -> Any:
-        rule = copy.copy(self)  # `replace` would check a long gamma again
-        object.__setattr__(rule, "_memory", memory)
-        return rule
+        return self._with(_memory=memories[0]) if memories else self
 
     def undelayed(self) -> Overlapping:
         rule: Any = super().undelayed()
-        return rule if self.gamma is None else rule._with(Memory(1))  # `widened` lengthens it
+        return rule if self.gamma is None else rule._with(_memory=Memory(1))  # `widened` lengthens it
 
     def opening(self) -> _Rewards:
         recall = self._recall()
@@ -156,14 +121,23 @@ class _Spreading(SharingStream):
 
     def next_level(self, inner: _Rewards) -> Array:
         design = self._design()
-        if inner.ages is None:
-            due = self._recall().due(inner.totals)
-        else:
-            due = self._recall().due(inner.totals, inner.ages[-1])
-            shares = self.share(jnp.arange(1, len(inner.ages) + 1))
-            due += (inner.recent * shares.at[inner.ages[:-1]].get(mode="promise_in_bounds")).sum(0)
-        # Past the last test, which a simulation's last tile runs over, a user's fitted shares can be negative.
-        return jnp.minimum(design.width * (due if self.gamma is None else jnp.maximum(due, 0)), design.highest)
+        due = self._recall().due(inner.totals) if inner.ages is None else self._due_with_recent(inner)
+        # A simulation's last tile runs past the last test, where a user's fitted shares can be negative.
+        return jnp.minimum(
+            design.width * (due if self.gamma is None else jnp.maximum(due, 0)), design.highest
+        )
+
+    def _due_with_recent(self, inner: _Rewards) -> Array:
+        recall, ages = self._recall(), inner.ages
+        shares = self.share(jnp.arange(1, len(ages)))
+        if self.is_delayed and not self.counts_rows:
+            # Under a constant lag all but the oldest test are unknown, so all streams share their ages.
+            unknown = jnp.ravel(ages[-2])[0]
+            if_free, if_charged = (recall.due(inner.totals, unknown + k) for k in (0, 1))
+            older = jnp.where(ages[-1] > ages[-2], if_charged, if_free)
+            return older + jnp.dot(shares, inner.recent, precision="highest")
+        recent = inner.recent * shares.at[ages[:-1]].get(mode="promise_in_bounds")
+        return recall.due(inner.totals, ages[-1]) + recent.sum(0)
 
     def started(self, inner: _Rewards, level: Array) -> _Rewards:
         if inner.ages is None:
@@ -185,7 +159,8 @@ class _Spreading(SharingStream):
         return inner._replace(
             wealth=inner.wealth + jnp.where(free, level / self._design().width, 0),
             recent=inner.recent + jnp.where(places[:-1] == 0, reward[None], 0),
-            ages=inner.ages - ((places > jnp.asarray(since)[None]) & free[None]).astype(jnp.int32),
+            ages=inner.ages
+            - ((places > jnp.broadcast_to(since, free.shape)[None]) & free[None]).astype(jnp.int32),
         )
 
     def tested(self, inner: _Rewards, level: Array, pvalue: Array) -> _Rewards:

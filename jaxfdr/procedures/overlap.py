@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
-from jaxfdr.core.spec import checked, derived
+from jaxfdr.core.spec import checked
 from jaxfdr.procedures.base import Stream
 
 LONGEST_DELAY = 100_000
@@ -42,7 +42,8 @@ def _finish(name: str, value: Any) -> np.ndarray:
     finish = _whole_numbers(name, value, "[0, 1e15]")
     if len(early := np.flatnonzero(finish <= np.arange(len(finish)))):
         raise InputError(
-            f"{name} has test {early[0] + 1} finish at {finish[early[0]]}, before it starts; tests count from 1."
+            f"{name} has test {early[0] + 1} finish at {finish[early[0]]}, "
+            "before it starts; tests count from 1."
         )
     return finish
 
@@ -78,7 +79,7 @@ class Overlapping(Stream):
 
     lag: Any = checked(_lag, default=None, kw_only=True)
     finish: Any = checked(checks.optional, _finish, default=None, kw_only=True)
-    _calendar: _Calendar | None = derived()
+    _calendar: _Calendar | None = eqx.field(default=None, kw_only=True, repr=False)
     _room: int = eqx.field(default=0, kw_only=True, repr=False, static=True)
 
     def __post_init__(self) -> None:
@@ -207,7 +208,9 @@ class Overlapping(Stream):
 
         def hand_over(place: Array, carry: Any) -> Any:
             inner, (level, pvalue, made) = carry
-            return self.finished(inner, (state.made - made).astype(jnp.int32), level, pvalue), result(place + 1)
+            return self.finished(inner, (state.made - made).astype(jnp.int32), level, pvalue), result(
+                place + 1
+            )
 
         inner, _ = lax.fori_loop(first, last, hand_over, (state.inner, result(first)))
         return _Waiting(inner, ring, state.row + 1, made=state.made)

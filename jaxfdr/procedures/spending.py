@@ -1,14 +1,68 @@
-"""Streams that control the chance of any false rejection (Tian and Ramdas 2021), with onlineFDR's defaults."""
+"""Streams whose level is one share of a budget, with the defaults of R's onlineFDR.
 
+LOND controls the FDR. The other two control the chance of any false rejection (Tian and Ramdas 2021).
+"""
+
+import copy
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfdr.core import checks
+from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import real
-from jaxfdr.procedures.base import RATES
-from jaxfdr.procedures.gamma import logarithmic_shares, power_shares
-from jaxfdr.procedures.online import SharingStream, require_lam_below_tau
+from jaxfdr.procedures.base import RATES, Stream
+from jaxfdr.procedures.gamma import Sharing, logarithmic_shares, power_shares
+from jaxfdr.procedures.overlap import Overlapping
+
+
+class SharingStream(Sharing, Overlapping):
+    """A stream that takes `gamma`, `lag` and `finish`."""
+
+    def require_length(self, n: int) -> None:
+        super().require_length(n)
+        self.require_shares(n)
+
+    def for_length(self, n: int, precise: bool = False) -> Stream:
+        return self if self.gamma is None else self._with(gamma=self.gamma.first(n))
+
+    def _with(self, **fields: Any) -> Any:
+        """A copy for an engine. `dataclasses.replace` would check a long gamma again."""
+        rule = copy.copy(self)
+        vars(rule).update(fields)
+        return rule
+
+
+def require_lam_below_tau(rule: Any) -> None:
+    if not checks.is_traced((rule.lam, rule.tau)) and rule.lam >= rule.tau:
+        raise InputError(f"{type(rule).__name__}'s lam ({rule.lam}) must be below tau ({rule.tau}).")
+
+
+class LOND(SharingStream):
+    """Javanmard and Montanari's rule: test j has level q γ_j (1 + rejections known so far)."""
+
+    q: float = real(RATES, default=0.05)
+
+    usual_shares: ClassVar = logarithmic_shares
+
+    def opening(self) -> tuple[Array, Array, Array]:
+        return jnp.ones(()), jnp.asarray(self.q, float), jnp.zeros(())
+
+    def next_level(self, inner: Any) -> Array:
+        test, earned, _ = inner
+        return jnp.minimum(earned * self.share(test), 1)
+
+    def started(self, inner: Any, level: Array) -> Any:
+        test, earned, spent = inner
+        return test + 1, earned, spent + level
+
+    def finished(self, inner: Any, since: Any, level: Array, pvalue: Array) -> Any:
+        test, earned, spent = inner
+        return test, earned + jnp.where(self.rejects(pvalue, level), self.q, 0), spent
+
+    def unspent(self, inner: Any) -> Array:
+        return inner[1] - inner[2]
 
 
 class ADDISSpending(SharingStream):
