@@ -164,6 +164,7 @@ def test_batches_match_their_definition(rule, share):
     assert (stream.tests, stream.rejections) == (N, sum(rejected))
 
 
+@pytest.mark.slow
 def test_simulation_and_curves_make_the_decisions_of_apply():
     model, count = jf.Spikes(N, 50, 3.0), 6
     rules = [DELAYED[0][0], jf.ADDIS(0.2, finish=FINISH), DELAYED[1][0], jf.BatchStoreyBH(0.1, 30)]

@@ -19,7 +19,7 @@ from jaxfdr.numerics.runtime import sequential_float64
 from jaxfdr.procedures.base import Stream
 from jaxfdr.procedures.batched import Batched
 from jaxfdr.procedures.overlap import Overlapping
-from jaxfdr.procedures.vetting import require_levels, require_procedure, require_stream
+from jaxfdr.procedures.vetting import require_levels, require_stream
 
 Name = str | int
 
@@ -63,9 +63,7 @@ class LiveStream:
     """Holds a stream procedure between tests. `level` is that of the next test, or the next full batch."""
 
     def __init__(self, procedure: Stream | Batched) -> None:
-        self.procedure: Any = (require_procedure if isinstance(procedure, Batched) else require_stream)(
-            procedure
-        )
+        self.procedure: Any = procedure if isinstance(procedure, Batched) else require_stream(procedure)
         self.tests = self.rejections = 0
         #: The number and the level of each test that has started and not finished, oldest first.
         self._pending: dict[Name, tuple[int, float]] = {}
@@ -73,13 +71,13 @@ class LiveStream:
         self._held: list[tuple[int, int, float, float]] = []
         self._overlaps = isinstance(procedure, Overlapping)
         # Asked once, as a call of a procedure's method costs as much as a test.
-        self._delay = self.procedure.room if self._overlaps else 0
+        self._delay = procedure.room if isinstance(procedure, Overlapping) else 0
         self._has_end = self._delay or getattr(procedure, "gamma", None) is not None
         #: The state can take the results of this many latest tests, and this many tests in all.
         self._sizes = 0, 0
         self._state: Any = None
         with sequential_float64():
-            rule = self.procedure.undelayed() if self._overlaps else procedure
+            rule = procedure.undelayed() if isinstance(procedure, Overlapping) else procedure
             self._rule = jax.device_put(with_array_leaves(rule))
             self._keep(*_readings(self._rule, self._rule.init()))
 

@@ -192,7 +192,7 @@ class Overlapping(Stream):
     def counts_rows(self) -> bool:
         return self._calendar is not None
 
-    def skip(self, state: Any) -> Any:
+    def after_missing(self, state: Any) -> Any:
         if self._calendar is None:
             return state
         return self._next_row(state, jnp.zeros_like(state.made), jnp.full_like(state.made, jnp.nan))
