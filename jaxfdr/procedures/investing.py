@@ -13,9 +13,10 @@ from jax.scipy.special import logit
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import Spec, checked, real
-from jaxfdr.numerics.elementary import aligned, exp2, log2_one_plus
+from jaxfdr.numerics.elementary import exp2, log2_one_plus
 from jaxfdr.numerics.gaussian import SMALLEST_LEVEL
 from jaxfdr.procedures.base import RATES, Form
+from jaxfdr.procedures.memory import column
 from jaxfdr.procedures.overlap import Overlapping
 
 
@@ -69,8 +70,9 @@ class FreeForm(SpendingRule):
         knots = jnp.log(jnp.array(self.wealths, float))
         logits = logit(jnp.array(self.shares, float))
         width = 0.6 * (knots[-1] - knots[0]) / (len(knots) - 1)
-        where, knots = aligned(jnp.log(jnp.maximum(wealth, SMALLEST_LEVEL))[..., None], knots)
-        return wealth * jax.nn.sigmoid(jax.nn.softmax(-(((where - knots) / width) ** 2) / 2) @ logits)
+        where = jnp.log(jnp.maximum(wealth, SMALLEST_LEVEL))[None]
+        weights = jax.nn.softmax(-(((where - column(knots, where)) / width) ** 2) / 2, axis=0)
+        return wealth * jax.nn.sigmoid((weights * column(logits, where)).sum(0))
 
 
 class AlphaInvesting(Overlapping):
@@ -135,6 +137,11 @@ class AlphaInvesting2008(Overlapping):
         wealth, k = inner
         rejected = self.rejects(pvalue, level)
         return wealth + jnp.where(rejected, level / (1 - level) + self.omega, 0), jnp.where(rejected, 1, k)
+
+    def tested(self, inner: Any, level: Array, pvalue: Array) -> tuple[Array, Array]:
+        # A rejection that is known at once needs no refund, which saves a division and its rounding.
+        rejected, (after_miss, k) = self.rejects(pvalue, level), self.started(inner, level)
+        return jnp.where(rejected, inner[0] + self.omega, after_miss), jnp.where(rejected, 1, k)
 
     def unspent(self, inner: tuple[Array, Array]) -> Array:
         return inner[0]
