@@ -28,6 +28,7 @@ from jaxfdr.models.t_tests import OneSample, StudentLaw, TwoSample
 from jaxfdr.numerics.draws import Draws
 from jaxfdr.procedures.adaptive import Storey, TwoStageBH, WeightedBH
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests
+from jaxfdr.procedures.batched import BatchBH, BatchStoreyBH
 from jaxfdr.procedures.batteries import (
     AIC,
     BH,
@@ -52,7 +53,7 @@ from jaxfdr.procedures.investing import (
     Universal,
 )
 from jaxfdr.procedures.local_fdr import LocalFDR
-from jaxfdr.procedures.online import ADDIS, LOND, LORD, SAFFRON
+from jaxfdr.procedures.online import ADDIS, LORD, SAFFRON
 from jaxfdr.procedures.penalized import (
     BirgeMassart,
     FosterStine,
@@ -61,6 +62,7 @@ from jaxfdr.procedures.penalized import (
     TibshiraniKnight,
 )
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
+from jaxfdr.procedures.spending import LOND, ADDISSpending, OnlineFallback
 from jaxfdr.search.favorable import LeastFavorable, least_favorable
 from jaxfdr.search.feasible import FeasibleSet, feasible_set, support
 from jaxfdr.search.space import Space

@@ -10,7 +10,8 @@ from statsmodels.stats.multitest import multipletests
 
 import jaxfdr as jf
 from jaxfdr.core.text import parse
-from jaxfdr.procedures import online
+from jaxfdr.procedures import gamma
+from jaxfdr.procedures import memory as recall
 from tests.helpers import REFERENCE, assert_near, invest, universal_level
 
 
@@ -159,14 +160,14 @@ def test_online_rules_match_their_sums():
     np.testing.assert_allclose(lond.levels, expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("shares", [online.logarithmic_shares, online.power_shares])
+@pytest.mark.parametrize("shares", [gamma.logarithmic_shares, gamma.power_shares])
 @pytest.mark.parametrize(
-    "memory", [*online.SHORT_MEMORIES, online.LONG_MEMORY], ids=lambda each: each.horizon
+    "memory", [*recall.SHORT_MEMORIES, recall.LONG_MEMORY], ids=lambda each: each.horizon
 )
 def test_the_exponential_form_holds_between_the_fitted_lags(shares, memory):
-    weights, losses = online.exponential_form(shares, memory)
+    weights = recall.exponential_weights(shares, memory)
     lags = np.unique(np.geomspace(2, memory.horizon, 7777).round())
-    fitted = np.exp(np.outer(lags - 1, np.log1p(-losses[:-1]))) @ weights[:-1]
+    fitted = np.exp(-np.outer(lags - 1, memory.rates)) @ weights[:-1]
     np.testing.assert_allclose(fitted, shares(lags), rtol=3e-9 if memory.horizon == 10**9 else 5e-8)
 
 

@@ -224,6 +224,8 @@ def loops_of_unknown_length(jaxpr):
     [
         (jf.TwoPoint(10**9, 1e-8, 6), [jf.Bonferroni()], 0),
         (jf.Spikes(1000, 50, 3, noise=jf.AR1(0.5)), [UNIVERSAL, jf.LORD()], 0),
+        (jf.TwoPoint(1000, 0.1, 3), [jf.SAFFRON(lag=5), jf.ADDISSpending()], 0),
+        (jf.TwoPoint(1000, 0.1, 3), [jf.BatchBH(0.1, 25)], 2),
         (jf.Means(np.linspace(1, 2, 10**5)), [jf.BH()], 1),
         (jf.Groups([9e11, 1e11], [0, 3], [0.5, 0.5]), [jf.BH()], 2),
         (jf.Spikes(1e9, 1e8, 3), [jf.StepDown()], 4),

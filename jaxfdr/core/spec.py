@@ -100,13 +100,13 @@ class Spec(eqx.Module):
     def __repr__(self) -> str:
         arguments = []
         for field in sorted(dataclasses.fields(self), key=lambda field: field.kw_only is True):
-            text = _spell(getattr(self, field.name)) if field.repr else None
-            if text and not (field.kw_only and text == _spell(field.default)):
+            text = spell(getattr(self, field.name)) if field.repr else None
+            if text and not (field.kw_only and text == spell(field.default)):
                 arguments.append(f"{field.name}={text}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
     if checks.is_traced(value) or not isinstance(value, np.ndarray | np.generic | jax.Array):
         return repr(value)
     if value.size <= LONGEST_PRINTED:

@@ -129,7 +129,11 @@ def concrete_results(
         )
         found = {"pvalues": pvalues, "rejected": call.rejections([None], pvalues[None])[0][0]}
     else:
-        found = _compiled_results(with_array_leaves(procedure), _padded(present), is_z, rounding)
+        stream = with_array_leaves(procedure.for_length(len(values), precise=True))
+        rows = _in_rows(present, missing, len(present)) if stream.counts_rows else present
+        found = _compiled_results(stream, _padded(rows), is_z, rounding)
+        if stream.counts_rows:
+            found = {name: np.asarray(value)[: len(rows)][~missing] for name, value in found.items()}
         require_levels(procedure, np.asarray(found["levels"])[: len(present)])
     for message, applies in found.pop("refusals", {}).items():
         if applies:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,7 +17,7 @@ from jaxfdr.core.metrics import Term
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.evidence import BaseModel, Signals
 from jaxfdr.numerics import gaussian
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.runtime import computed_once, tuned_jit
 
 FEWEST_REPLICATES = 2000
 _NOISIEST = 0.04  # as a relative standard error: some 600 events
@@ -111,7 +110,7 @@ class ConditionalRisk(Controls):
         }
 
 
-@jax.jit
+@tuned_jit
 def _conditional_risk(model: Any) -> ConditionalRisk:
     bits = (_FIRST_ENTRY + jnp.arange(_ENTRIES, dtype=jnp.int32)) << _DROPPED_BITS
     levels = lax.bitcast_convert_type(bits, jnp.float32).astype(jnp.float64)

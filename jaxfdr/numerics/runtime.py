@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 # One host thread per core runs cache-sized chunks, and XLA's own threads would fight them.
 _CPU_OPTIONS = {
@@ -123,6 +124,16 @@ def computed_together(first: jax.Array, second: jax.Array) -> tuple[jax.Array, j
         return tuple(lax.bitcast_convert_type(half, jnp.uint32) for half in (pair.real, pair.imag))
 
     return lax.platform_dependent(first, second, cpu=as_one, default=lambda *words: words)
+
+
+def as_one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Has XLA's CPU compiler make one kernel of a whole loop, as it does unasked for a very small one.
+
+    Otherwise each operation of each turn is dispatched alone, which costs more than a short vector's work.
+    """
+    return lambda *arguments: set_xla_metadata(
+        jax.jit(loop)(*arguments), xla_cpu_small_call="true", inlineable="false"
+    )
 
 
 def keep_freed_memory() -> None:

@@ -98,6 +98,9 @@ class Procedure(Spec):
         """The error rate that adjusted p-values are compared with, or None if there are none."""
         return None
 
+    def require_length(self, n: int) -> None:
+        """Refuses more tests than its settings provide for."""
+
     def report(self, tests: Tests) -> dict[str, Array]:
         """What else `apply` shows: numbers, or arrays with a value for each test."""
         return {}
@@ -112,6 +115,8 @@ class Battery(Procedure):
 
     form: ClassVar = Form.WHOLE
     sees_signs: ClassVar[bool] = True
+    #: Whether it has `reject_columns`, which decides on the p-values of many batteries along a last axis.
+    broadcasts: ClassVar[bool] = False
 
     @abstractmethod
     def reject(self, tests: Tests) -> Any:
@@ -161,7 +166,7 @@ class Stream(Procedure):
     #: Whether its state is a long vector, and its methods take many streams along a last axis.
     broadcasts: ClassVar[bool] = False
     sealed: ClassVar = dict.fromkeys(
-        ("reject", "rejects", "step", "for_length", "broadcasts"),
+        ("reject", "rejects", "step", "for_length", "broadcasts", "counts_rows", "after_missing"),
         "a stream rejects when p <= level, so change its level",
     )
 
@@ -181,22 +186,33 @@ class Stream(Procedure):
         """What is left to spend, for `curves`."""
         return jnp.array(jnp.nan)
 
-    def for_length(self, n: int) -> "Stream":
+    def for_length(self, n: int, precise: bool = False) -> "Stream":
         """The same rule for at most n tests, if that lets it keep a smaller state."""
         return self
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether it has a setting for each row of the data, and so must be told of a missing test."""
+        return False
+
+    def after_missing(self, state: Any) -> Any:
+        """The state after a missing test."""
+        return state
 
     @staticmethod
     def rejects(pvalue: Array, level: Array) -> Array:
         """The one definition of a stream's rejection."""
         return pvalue <= level
 
-    def step(self, state: Any, pvalue: Array, least: Array | None = None) -> tuple[Any, Decision]:
-        """The next state, and the decision on `pvalue`.
+    @staticmethod
+    def tied(pvalue: Array, level: Array, least: Array) -> Array:
+        """A rounded p-value may have been as low as `least`. If that reaches the level, it ties with it."""
+        ties = Stream.rejects(least, level * (1 + 4 * jnp.finfo(float).eps))
+        return jnp.where(ties, jnp.minimum(pvalue, level), pvalue)
 
-        A rounded p-value may have been as low as `least`. If that reaches the level, it ties and rejects.
-        """
+    def step(self, state: Any, pvalue: Array, least: Array | None = None) -> tuple[Any, Decision]:
+        """The next state, and the decision on `pvalue`, which may be `tied`."""
         level = self.level(state)
         if least is not None:
-            ties = self.rejects(least, level * (1 + 4 * jnp.finfo(float).eps))
-            pvalue = jnp.where(ties, jnp.minimum(pvalue, level), pvalue)
+            pvalue = self.tied(pvalue, level, least)
         return self.update(state, level, pvalue), Decision(level, self.rejects(pvalue, level))

@@ -18,7 +18,7 @@ def step_unless_missing(stream: Stream, state: Any, pvalue: Array, least: Any = 
     """`stream.step`, except that a NaN is no test: it keeps the state and has no level."""
     after, (level, rejected) = stream.step(state, pvalue, least)
     missing = jnp.isnan(pvalue)
-    state = jax.tree.map(lambda old, new: jnp.where(missing, old, new), state, after)
+    state = jax.tree.map(lambda old, new: jnp.where(missing, old, new), stream.after_missing(state), after)
     return state, Decision(jnp.where(missing, jnp.nan, level), rejected)
 
 
@@ -56,6 +56,7 @@ def least_pvalues(tests: Tests, sides: int, rounding: float) -> Array:
 
 def run_stream(stream: Stream, tests: Tests, rounding: float) -> Decision:
     """The level and the decision of each test."""
+    stream = stream.for_length(len(tests.pvalues), precise=True)
     pvalues = tests.pvalues, least_pvalues(tests, stream.sides, rounding)
     return lax.scan(lambda state, test: step_unless_missing(stream, state, *test), stream.init(), pvalues)[1]
 

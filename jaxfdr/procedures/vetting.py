@@ -57,6 +57,7 @@ def require_procedure(procedure: Any, n: Any = None) -> Any:
     )
     if not n or checks.is_traced(n):
         return procedure
+    procedure.require_length(n)
     if procedure.form is Form.HOST:
         found = compiled_shapes(procedure.reject, procedure.function, Tests.shaped(n))
         if found is not None:

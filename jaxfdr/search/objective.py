@@ -12,7 +12,7 @@ from jaxfdr.analytic.recipes import Recipe
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.memo import current_memo
 from jaxfdr.core.metrics import Metric, Scoring, Term, usual_metrics
-from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.core.spec import spell, with_array_leaves
 from jaxfdr.evaluation.simulation import Setup, Simulation
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
@@ -165,4 +165,4 @@ class Objective:
 def _label(spec: Any) -> str:
     """Tells apart two specs by their classes, static fields and numbers, which a repr may leave out."""
     leaves, structure = jax.tree.flatten(spec)
-    return repr([structure, *(np.asarray(leaf).tolist() for leaf in leaves)])
+    return repr([structure, *(spell(np.asarray(leaf)) for leaf in leaves)])

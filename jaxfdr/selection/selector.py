@@ -115,6 +115,7 @@ class Selector:
             squares = row_squares(columns)
         for index in np.flatnonzero(~(squares < tables.LARGEST_VALUE**2)).tolist():
             tables.require_finite(columns[index], f"Column {brief(names[index])}")
+        self.procedure.require_length(self.offered + len(names))
         with sequential_float64():
             while len(names):
                 pvalues = self._pvalues(columns, squares)

@@ -3,7 +3,7 @@
 import sys
 
 from jaxfdr.numerics.runtime import describe_device
-from scripts.benchmarks import counts, own, simulation, tools, untuned
+from scripts.benchmarks import counts, own, simulation, streams, tools, untuned
 
 _ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned
 SECTIONS = {
@@ -12,6 +12,7 @@ SECTIONS = {
         *_ALL,
         own.own,
         counts.counts,
+        streams.streams,
         tools.exact,
         tools.search,
         tools.data,
