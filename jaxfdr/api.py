@@ -31,6 +31,7 @@ from jaxfdr.models.t_tests import OneSample, StudentLaw, TwoSample
 from jaxfdr.numerics.draws import Draws
 from jaxfdr.procedures.adaptive import Storey, TwoStageBH, WeightedBH
 from jaxfdr.procedures.base import Battery, Procedure, Stream, Tests
+from jaxfdr.procedures.batched import BatchBH, BatchStoreyBH
 from jaxfdr.procedures.batteries import (
     AIC,
     BH,
@@ -60,7 +61,7 @@ from jaxfdr.procedures.investing import (
     Universal,
 )
 from jaxfdr.procedures.local_fdr import LocalFDR
-from jaxfdr.procedures.online import ADDIS, LOND, LORD, SAFFRON
+from jaxfdr.procedures.online import ADDIS, LORD, SAFFRON
 from jaxfdr.procedures.ordered import FixedSequence, Graphical
 from jaxfdr.procedures.penalized import (
     BirgeMassart,
@@ -71,6 +72,7 @@ from jaxfdr.procedures.penalized import (
 )
 from jaxfdr.procedures.selectors import SingleStepRule, StepDownRule, StepUpRule
 from jaxfdr.procedures.shapes import BarberCandes, SupportLine
+from jaxfdr.procedures.spending import LOND, ADDISSpending, OnlineFallback
 from jaxfdr.search.audit import Audit, audit
 from jaxfdr.search.favorable import LeastFavorable, least_favorable
 from jaxfdr.search.feasible import FeasibleSet, feasible_set, support

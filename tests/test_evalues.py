@@ -128,8 +128,8 @@ class Undeclared(jf.EvidenceModel):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: jf.ELOND(gamma=[0.6, 0.6]), "gamma sums to 1.2"),
-        (lambda: jf.ELOND(gamma=[0.6, -0.1]), r"gamma\[1\]"),
+        (lambda: jf.ELOND(gamma=[0.6, 0.6]), "sum to 1.2"),
+        (lambda: jf.ELOND(gamma=[0.6, -0.1]), "share 2 is negative"),
         (lambda: jf.EBH(alternative=0), "alternative"),
         (lambda: jf.simulate(Undeclared(N), jf.EBH()), "has_evalues"),
         (lambda: jf.simulate(Bets(N, -1.0), jf.ELOND(0.9, gamma=[0.1] * 10), 4000), "negative e-value"),

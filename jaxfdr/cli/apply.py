@@ -20,6 +20,10 @@ class DataFormat(enum.StrEnum):
     json = "json"
 
 
+Encoding = Annotated[str | None, Option(help="Of text that is not UTF-8, such as cp1252 or utf-16.")]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook to read.")]
+
+
 def apply(
     file: Annotated[
         Path,
@@ -40,10 +44,8 @@ def apply(
         list[str] | None, Option(metavar="COLUMN", help="Adjust within each group; repeatable.")
     ] = None,
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Prior weights for the tests.")] = None,
-    encoding: Annotated[
-        str | None, Option(help="Of text that is not UTF-8, such as cp1252 or utf-16.")
-    ] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook to read.")] = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
     seed: Annotated[int, Option(help="For a randomised procedure.")] = 0,
     module: Module = None,
     form: Annotated[

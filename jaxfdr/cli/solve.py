@@ -7,9 +7,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import jaxfdr as jf
+from jaxfdr.cli.apply import Encoding, Sheet
 from jaxfdr.cli.calls import call
 from jaxfdr.cli.commands import Eta, Form, ModelText, Module, NoiseText, Oracle, Plot, Seed, Why
 from jaxfdr.cli.output import Format, emit
+from jaxfdr.core.errors import InputError
 
 
 def solve(
@@ -47,7 +49,7 @@ def solve(
 
 
 def fit_pilot(
-    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV or the like, in UTF-8; - for stdin.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="Any file that apply reads; - for stdin.")],
     is_t: Annotated[bool, Option("--t/--z", help="Whether the file holds t-scores or z-scores.")],
     column: Annotated[str | None, Option(help="The column of scores, if there are several.")] = None,
     samples: Annotated[int | None, Option(help="The pilot's observations in each arm.")] = None,
@@ -56,14 +58,21 @@ def fit_pilot(
     smallest: Annotated[float | None, Option(help="The least size of an effect that is not 0.")] = None,
     n: Annotated[float | None, Option("--n", help="The number of tests to plan for.")] = None,
     noise: NoiseText = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
 ) -> None:
     """Fit a model to a pilot's scores, and print it as a call for other commands."""
     options = locals().copy()
     import numpy as np
 
+    from jaxfdr.data.columns import Scale
+    from jaxfdr.data.files import DataFile
     from jaxfdr.data.source import read_source
 
-    values = read_source(file, True, column).values
+    source = read_source(DataFile(file, encoding, sheet), Scale.Z, column, lambda: False)
+    if is_t and column is None and len(source.names or ()) > 1:
+        raise InputError("Name the column of t-scores with --column.")
+    values = source.values
     scores: dict[str, Any] = {"t" if is_t else "z": values[~np.isnan(values)]}
     model = call(jf.fit_pilot, options, **scores)
     print(getattr(model, "effects", model).summary(), file=sys.stderr)

@@ -5,7 +5,6 @@ That ratio rises as the p-value falls, so a bound on it is a level, and the engi
 any others. It needs only a valid p-value, and so serves every null law.
 """
 
-import dataclasses
 import math
 from typing import Any
 
@@ -16,18 +15,17 @@ from jax.scipy.special import ndtri
 from scipy import special
 
 from jaxfdr.core import checks
-from jaxfdr.core.errors import InputError
 from jaxfdr.core.spec import checked, real
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.elementary import exp2, log, log2_one_plus
 from jaxfdr.procedures.base import RATES, Stream
 from jaxfdr.procedures.batteries import BH
-from jaxfdr.procedures.online import logarithmic_shares
+from jaxfdr.procedures.gamma import Gamma, logarithmic_shares
 from jaxfdr.procedures.selectors import StepUpRule
+from jaxfdr.procedures.spending import RewardedByCount
 
 # Below 1, the z-score that a rejection needs can be too large for its p-value to be a float64.
 _ALTERNATIVES = "[1, 30]"
-_ROUNDING = 1e-12
 _TABLED_SHARES = 1 << 14
 
 
@@ -71,53 +69,36 @@ class EBH(StepUpRule):
         return BH(self.q, sides=self.sides)
 
 
-def _shares(name: str, value: Any) -> np.ndarray:
-    shares = checks.vector(name, value, "[0, inf)")
-    if shares.sum() > 1 + _ROUNDING:
-        raise InputError(f"{name} sums to {shares.sum():.13g}, but can sum to at most 1.")
-    return shares
-
-
-class ELOND(Stream):
+class ELOND(RewardedByCount):
     """Xu and Ramdas (2024): test j rejects if its e-value is at least 1 / (q γ_j (1 + rejections so far)).
 
-    `gamma` lists the γ_j, which are 0 past its end; by default they are `LOND`'s. `alternative` is as in
-    `EBH`, and None says that each p-value is already min(1, 1/e).
+    `gamma`, `lag` and `finish` are as for `LOND`. `alternative` is as in `EBH`, and None says that each
+    p-value is already min(1, 1/e).
     """
 
-    q: float = real(RATES, default=0.05)
-    gamma: np.ndarray | None = checked(checks.optional, _shares, default=None, kw_only=True)
     alternative: float | None = checked(
         checks.optional, checks.real, _ALTERNATIVES, default=3.0, kw_only=True
     )
 
     def for_evalues(self) -> "ELOND":
-        return dataclasses.replace(self, alternative=None)
+        return self._with(alternative=None)
 
-    def for_length(self, n: int, precise: bool = False) -> "ELOND":
+    def for_length(self, n: int, precise: bool = False) -> Stream:
         if self.gamma is not None or n > _TABLED_SHARES:
-            return self
+            return super().for_length(n, precise)
         # A table is quicker than the formula, and one of a fixed length lets a sweep over n compile once.
-        return dataclasses.replace(self, gamma=logarithmic_shares(np.arange(1.0, _TABLED_SHARES + 1)))
+        return self._with(gamma=Gamma(logarithmic_shares(np.arange(1.0, _TABLED_SHARES + 1))))
 
     def reciprocal_ratios(self, z: Array) -> Array | None:
         if self.alternative is None:
             return None
         return _reciprocal_ratio(z.astype(float), self.alternative, self.sides)
 
-    def init(self) -> tuple[Array, Array]:
-        return jnp.ones(()), jnp.asarray(self.q, float)
-
-    def level(self, state: tuple[Array, Array]) -> Array:
-        test, earned = state
-        if self.gamma is None:
-            share = logarithmic_shares(test)
-        else:
-            share = jnp.array(self.gamma, float).at[test.astype(int) - 1].get(mode="fill", fill_value=0)
+    def next_level(self, inner: Any) -> Array:
         # Every e-value up to 1 has the p-value 1, so a level of 1 would reject even an e-value of 0.
-        bound = jnp.minimum(earned * share, 1 - 1e-6)
+        bound = jnp.minimum(self.allowance(inner), 1 - 1e-6)
         return bound if self.alternative is None else _pvalue_level(bound, self.alternative, self.sides)
 
-    def update(self, state: tuple[Array, Array], level: Array, pvalue: Array) -> tuple[Array, Array]:
-        test, earned = state
-        return test + 1, earned + jnp.where(self.rejects(pvalue, level), self.q, 0)
+    def unspent(self, inner: Any) -> Array:
+        """Its levels are no shares of a wealth."""
+        return jnp.full_like(inner[1], jnp.nan)

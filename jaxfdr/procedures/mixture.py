@@ -35,7 +35,7 @@ def _weights(sample: Array) -> Array:
         return (jnp.sqrt(ahead * ((shares / (ahead @ kernel.T)) @ kernel)), roots[0]), None
 
     start, steps = jnp.full(len(_ATOMS), len(_ATOMS) ** -0.5, sample.dtype), np.arange(_EM_STEPS)
-    return lax.scan(improve, (start, start), ((steps - 2) / (steps + 1)).clip(min=0))[0][0] ** 2
+    return lax.scan(improve, (start, start), jnp.maximum((steps - 2) / (steps + 1), 0))[0][0] ** 2
 
 
 def null_over_density(sample: Array, z: Array) -> Array:

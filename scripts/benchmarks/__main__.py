@@ -3,7 +3,7 @@
 import sys
 
 from jaxfdr.numerics.runtime import describe_device
-from scripts.benchmarks import batteries, counts, files, own, planning, simulation, tools, untuned
+from scripts.benchmarks import batteries, counts, files, own, planning, simulation, streams, tools, untuned
 
 _ALL = simulation.main, simulation.precision, simulation.device, simulation.procedures, untuned.untuned
 SECTIONS = {
@@ -13,6 +13,7 @@ SECTIONS = {
         own.own,
         batteries.batteries,
         counts.counts,
+        streams.streams,
         tools.exact,
         tools.search,
         planning.planning,
