@@ -72,6 +72,9 @@ class Spec(eqx.Module):
     #: Names that a user's subclass must leave alone, each with what to do instead.
     sealed: ClassVar[dict[str, str]] = {}
 
+    # Equinox makes a pytree of each bound method, which takes longer than most of the methods do.
+    __getattribute__ = object.__getattribute__
+
     def __init_subclass__(cls, **options: Any) -> None:
         """Engines take short cuts that rest on what a class declares, so nothing may override that."""
         super().__init_subclass__(**options)

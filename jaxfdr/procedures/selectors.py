@@ -14,9 +14,6 @@ from jaxfdr.procedures.scores import Scores
 class CutoffRule(Thresholding):
     """Compares the k-th smallest of n p-values with `level(k, n)`, which must not fall as k grows."""
 
-    # Equinox makes a pytree of each bound method, which takes longer than adjusting a hundred p-values.
-    __getattribute__ = object.__getattribute__
-
     @abstractmethod
     def level(self, k: Any, n: Any) -> Any:
         """The level at rank k, counted from 1. Both arguments are floats, or arrays of them.
