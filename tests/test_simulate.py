@@ -226,10 +226,10 @@ def loops_of_unknown_length(jaxpr):
         (jf.Spikes(1000, 50, 3, noise=jf.AR1(0.5)), [UNIVERSAL, jf.LORD()], 0),
         (jf.TwoPoint(1000, 0.1, 3), [jf.SAFFRON(lag=5), jf.ADDISSpending()], 0),
         (jf.TwoPoint(1000, 0.1, 3), [jf.BatchBH(0.1, 25)], 2),
-        (jf.Means(np.linspace(1, 2, 10**5)), [jf.BH()], 1),
+        (jf.Means(np.linspace(1, 2, 10**5)), [jf.BH(), jf.Holm()], 0),
         (jf.Groups([9e11, 1e11], [0, 3], [0.5, 0.5]), [jf.BH()], 2),
         (jf.Spikes(1e9, 1e8, 3), [jf.StepDown()], 4),
-        (jf.TwoSample(jf.Spikes(1000, 50, 3, noise=jf.Blocks(50, 0.5)), 5), [jf.TwoStageBH()], 2),
+        (jf.TwoSample(jf.Spikes(1000, 50, 3, noise=jf.Blocks(50, 0.5)), 5), [jf.TwoStageBH()], 1),
         (jf.Means([3, 0]), [jf.Hommel(), jf.Graphical(0.1, [1, 0], np.eye(2, k=1)), jf.ELOND()], 2),
     ],
 )

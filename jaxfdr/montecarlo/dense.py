@@ -20,6 +20,19 @@ from jaxfdr.numerics.draws import Draws
 from jaxfdr.numerics.runtime import as_one_kernel, computed_once
 from jaxfdr.procedures.base import LEAST_LEVEL, Stream
 
+_TINY_EFFECT = 1e-30
+
+
+def _replaced(effects: Array) -> Array:
+    """The effects in float32. One that is too small for that is still not a null."""
+    narrow = effects.astype(jnp.float32)
+    return jnp.where((narrow == 0) & (effects != 0), jnp.copysign(jnp.float32(_TINY_EFFECT), narrow), narrow)
+
+
+def _floored(effects: Array) -> Array:
+    """The same without a comparison, whose outcome a GPU would store."""
+    return (jnp.sign(effects) * jnp.maximum(jnp.abs(effects), _TINY_EFFECT)).astype(jnp.float32)
+
 
 class ModelRun(NamedTuple):
     """A model part of the way through its tests. `spoiled` marks the replicates in which it gave a NaN."""
@@ -43,10 +56,7 @@ class ModelRun(NamedTuple):
 
         if statistics is not None and model.null_law is not None:
             statistics = model.null_law.z_scores(statistics)
-        effects = jnp.asarray(effects, float)
-        narrow = effects.astype(jnp.float32)
-        # An effect too small for float32 is still not a null.
-        narrow = jnp.where((narrow == 0) & (effects != 0), jnp.copysign(jnp.float32(1e-30), narrow), narrow)
+        narrow = lax.platform_dependent(jnp.asarray(effects, float), cpu=_replaced, default=_floored)
         tile = Tile(jnp.where(present, narrow, 0), *jax.tree.map(narrowed, (errors, statistics)))
         if is_wholly_built_in(model):
             return tile, ModelRun(state, self.spoiled)
@@ -121,9 +131,22 @@ class StreamRun(NamedTuple):
             state, decision = across_lanes(stream, stream.step)(state, pvalue)
             return state, verdict(*decision)
 
-        state, verdicts = scan_tests(stream, step, self.state, pvalues, draws, scorer.layout)
-        tally = scorer.add(self.tally, stream, tile, verdicts < 0, jnp.abs(verdicts))
-        return StreamRun(state, tally, self.unresolved + column_sums(~(verdicts > -jnp.inf), scorer.layout))
+        def tallied(run: StreamRun, tile: Tile, state: Any, verdicts: Array) -> StreamRun:
+            tally = scorer.add(run.tally, stream, tile, verdicts < 0, jnp.abs(verdicts))
+            unresolved = column_sums(~(verdicts > -jnp.inf), scorer.layout)
+            return StreamRun(state, tally, run.unresolved + unresolved)
+
+        def step_and_tally(run: StreamRun, test: tuple[Tile, Array]) -> tuple[StreamRun, None]:
+            state, verdicts = step(run.state, test[1])
+            # Without the barrier, the tally's kernel would be handed each level in float64.
+            row, verdicts = jax.tree.map(
+                lambda each: each[None], (test[0], lax.optimization_barrier(verdicts))
+            )
+            return tallied(run, row, state, verdicts), None
+
+        if scorer.layout.fused:  # to stack the verdicts would copy them
+            return draws.scan(step_and_tally, self, (tile, pvalues))[0]
+        return tallied(self, tile, *scan_tests(stream, step, self.state, pvalues, draws, scorer.layout))
 
 
 def family_size(family: Any) -> int:

@@ -21,6 +21,7 @@ from jaxfdr.montecarlo.tail import Tail, fill_tail
 from jaxfdr.montecarlo.tally import Scorer, outcome_of
 from jaxfdr.montecarlo.whole import Batteries, decide, tallied
 from jaxfdr.numerics.draws import NOISE_PART, Draws, tile_count
+from jaxfdr.numerics.unpaired import UnpairedDraws
 from jaxfdr.procedures.base import Stream
 
 #: Sums over the tests by name, each shaped (procedures, lanes).
@@ -169,7 +170,8 @@ def joined(families: list[Any]) -> Any:
 def block_draws(layout: Layout, key: Array, first: Array) -> Draws:
     """The first tile of the block that starts at replicate `first`."""
     replicates = (first + jnp.arange(layout.lanes)).astype(jnp.uint32)
-    return Draws(key, replicates, jnp.int64(0), layout.rows, layout.unroll)
+    kind = UnpairedDraws if layout.fused else Draws
+    return kind(key, replicates, jnp.int64(0), layout.rows, layout.unroll)
 
 
 def fold_blocks(

@@ -10,6 +10,7 @@ MOST_STREAM_TESTS = 10**9
 FEW_TESTS = ROW_MULTIPLE  # they fit in the shortest tile
 SUMMED_ROWS = 8  # a sum vectorises on a CPU only if it is short enough to be unrolled
 _UNROLLED_STEPS = 16
+_FUSES = True  # the benchmarks turn it off, to compare
 _FEW_STREAMS = 4  # they leave most of a vector empty, and run sooner one to a core
 _STAGED_TESTS = 1 << 17
 LONGEST_COUNTED_CHUNK = 1 << 14
@@ -43,6 +44,7 @@ class Layout(NamedTuple):
     Batteries store up to `capacity` tests of each replicate. `unroll` rows of a scan share a launch.
     `tiles` fixes the loops' lengths in the compiled code; without it they follow the job's numbers.
     With `one_block`, a chunk is no more than a block.
+    A `fused` layout spares an accelerator's memory: it bins the scores, and tallies a stream step by step.
     """
 
     lanes: int
@@ -52,6 +54,7 @@ class Layout(NamedTuple):
     tiles: Tiles | None = None
     one_block: bool = False
     on_accelerator: bool = False
+    fused: bool = False
 
     @property
     def partial(self) -> tuple[int, int]:
@@ -168,7 +171,13 @@ def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) ->
         _round_up(tile_count(demand.tail_nulls, rows), bits=1),
     )
     capacity = sum(tiles) * rows if demand.stored else 0
-    return Layout(lanes, rows, capacity, _UNROLLED_STEPS, tiles, one_block=True, on_accelerator=True)
+    # Most of the tail path's few scores reach some cutoff, and to bin a score costs several counts of it.
+    fused = _FUSES and demand.tests == n and not demand.tail_nulls
+    if fused and not demand.has_streams:  # one tile is stored by the kernel that draws it
+        rows, tiles = capacity, Tiles(1, 0)
+    return Layout(
+        lanes, rows, capacity, _UNROLLED_STEPS, tiles, one_block=True, on_accelerator=True, fused=fused
+    )
 
 
 def staged_layout(n: int, device: Any) -> Layout:

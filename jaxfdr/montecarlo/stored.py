@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.models.evidence import EvidenceModel
+from jaxfdr.montecarlo.binned import STEP_DOWN, STEP_UP, Direction, binned_threshold
 from jaxfdr.montecarlo.layout import FEW_TESTS, Layout
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.numerics import gaussian
@@ -112,7 +113,21 @@ class StoredScores(Scores):
         count, energy = self._totals((reaches, jnp.int32), (energy_of, jnp.float64))
         return count, energy
 
+    def _can_bin(self, cutoff: Callable[[Array], Array]) -> bool:
+        """Bins need cutoffs that all replicates share."""
+        return self.layout.fused and jax.eval_shape(cutoff, jnp.ones(1)).size == 1
+
+    def _binned(self, cutoff: Callable[[Array], Array], direction: Direction) -> Array:
+        scores = gaussian.score(lax.collapse(self.stored.tiles.z, 0, 2), self.sides)
+        cutoffs = jax.vmap(cutoff)(jnp.arange(1.0, len(scores) + 1)[:, None])[:, 0]
+        return binned_threshold(scores, cutoffs.astype(jnp.float32), direction)
+
+    def step_down(self, cutoff: Callable[[Array], Array]) -> Array:
+        return self._binned(cutoff, STEP_DOWN) if self._can_bin(cutoff) else super().step_down(cutoff)
+
     def step_up(self, cutoff: Callable[[Array], Array]) -> Array:
+        if self._can_bin(cutoff):
+            return self._binned(cutoff, STEP_UP)
         if self.layout.capacity > FEW_TESTS or self.layout.on_accelerator:
             return super().step_up(cutoff)
         # Among so few ranks, trying each costs less than choosing which to try.
