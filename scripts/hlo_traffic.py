@@ -1,7 +1,7 @@
 """Counts the memory traffic, launches and waits of a program, from the text of its optimised HLO.
 
-A launch reads each operand and writes each result once, as if no cache outlived it. Of an operand that it only
-slices or gathers from, it reads what it takes, and of one that it updates in place, it writes the update.
+A launch reads each operand and writes each result once, as if no cache outlived it. Of an operand that it
+only slices or gathers from, it reads what it takes, and an update in place writes only the update.
 A scatter is charged for reading and writing its whole target, however few of the cells it touches.
 """
 
@@ -77,7 +77,7 @@ def launch_bytes(module: dict[str, Computation], within: Computation, launch: In
 
 
 def traffic(module: dict[str, Computation], computation: Computation, turns: int) -> Counter[str]:
-    """The bytes, launches and waits. A loop whose length the compiler does not know makes that many `turns`."""
+    """The bytes, launches and waits. A loop of unknown length makes that many `turns`."""
     total: Counter[str] = Counter()
     for each in computation.values():
         if each.kind == "while":

@@ -7,6 +7,7 @@ import pytest
 
 import jaxfdr as jf
 from jaxfdr import planner
+from jaxfdr.cli.check import _Case, _comparisons
 from jaxfdr.montecarlo import dense, layout
 from jaxfdr.montecarlo.binned import STEP_DOWN, STEP_UP, binned_threshold
 from jaxfdr.montecarlo.ranks import RankTable, placed
@@ -17,6 +18,10 @@ from tests.helpers import UNIVERSAL
 from tests.test_simulate import Card
 
 pytestmark = pytest.mark.accuracy
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def falling_cutoffs(rng, size):
@@ -49,9 +54,7 @@ def test_placing_moves_only_cutoffs_that_rise_or_lie_between_steps():
     np.testing.assert_array_equal(placed(cutoffs), expected)
 
 
-@pytest.mark.parametrize(
-    ("size", "lanes"), [(16, 64), (64, 64), pytest.param(1008, 4, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("size", "lanes"), [(16, 64), (64, 64), slow(1008, 4), slow(140_000, 16)])
 def test_bins_stop_where_sorting_does(x64, size, lanes):
     rng = np.random.default_rng(size)
     both = jax.jit(lambda *given: [binned_threshold(*given, each) for each in (STEP_UP, STEP_DOWN)])
@@ -93,10 +96,6 @@ class Squares(jf.StepDownRule):
         return 0.01 + 0.9 * (k / n) ** 2
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.parametrize(
     ("model", "procedures"),
     [
@@ -114,9 +113,23 @@ def test_fusing_changes_no_figure(monkeypatch, model, procedures):
     monkeypatch.setattr(planner, "current_device", lambda: Card(memory=1 << 25))
     fused = jf.simulate(model, procedures, 2100, method="dense")
     for ours, other in zip(fused.rows, plain.rows, strict=True):
-        assert ours.estimate == pytest.approx(
-            other.estimate, rel=1e-12 if ours.metric == "rejections" else 1e-6
-        )
+        # A card's kernels may round differently, and so tip a rare decision.
+        slack = 0 if jax.default_backend() == "cpu" else 0.1 * other.stderr
+        share = 1e-12 if ours.metric == "rejections" else 1e-6
+        assert ours.estimate == pytest.approx(other.estimate, rel=share, abs=slack)
+
+
+@pytest.mark.slow
+def test_check_compares_a_card_with_the_cpu(monkeypatch):
+    def device():
+        return jax.devices("cpu")[0] if jax.config.jax_default_device else Card()
+
+    monkeypatch.setattr(planner, "current_device", device)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    case = _Case("Few tests", jf.Spikes(7, 2, 3), jf.Bonferroni(), "dense", {})
+    compared = [each[2:] for each in _comparisons(case) if each[1] == "simulated, on the CPU"]
+    assert len(compared) == 5
+    assert all(abs(value - reference) <= allowed < 0.01 for value, reference, allowed in compared)
 
 
 def test_traffic_counts_each_turn_of_a_loop():
@@ -138,7 +151,7 @@ def test_traffic_counts_each_turn_of_a_loop():
 }
 ENTRY %main (z: f32[8,100]) -> f32[8,100] {
   %z = f32[8,100]{1,0} parameter(0)
-  %known = f32[8,100]{1,0} while(%z), condition=%test, body=%body, backend_config={"known_trip_count":{"n":"8"}}
+  %known = f32[8,100] while(%z), condition=%test, body=%body, backend_config={"known_trip_count":{"n":"8"}}
   ROOT %watched = f32[8,100]{1,0} while(%known), condition=%test, body=%body
 }""")
     counted = hlo_traffic.traffic(module, module["ENTRY"], turns=3)

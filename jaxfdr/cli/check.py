@@ -12,6 +12,8 @@ import jaxfdr as jf
 
 # A sound installation misses one of its figures by this much on fewer than one seed in 10,000.
 _STANDARD_ERRORS = 5.0
+# With the same draws, a GPU and a CPU differ only in the few decisions that rounding tips.
+_SHARE_FOR_SAME_DRAWS = 0.05
 _ROUNDING = 1e-6  # simulated losses are float32
 _REPLICATES = 1 << 16
 _LEAST_TIMED_SECONDS = 0.1
@@ -63,10 +65,22 @@ def _simulate(case: _Case, replicates: int, progress: bool = False) -> Any:
     return jf.simulate(case.model, case.procedure, replicates, seed=1, method=case.method, progress=progress)
 
 
+def _on_the_cpu(case: _Case) -> Any:
+    """The same replicates by the CPU's own path, if the default device is another and JAX has both."""
+    import jax
+
+    platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
+    if jax.default_backend() == "cpu" or "cpu" not in platforms:
+        return None
+    with jax.default_device("cpu"):
+        return _simulate(case, _REPLICATES)
+
+
 def _comparisons(case: _Case) -> Iterator[tuple[str, str, float, float, float]]:
     """Each figure's metric and sources, its two values, and how far apart they may be."""
     simulated = _simulate(case, _REPLICATES)
     exact = jf.exact(case.model, case.procedure, progress=False)
+    on_cpu = _on_the_cpu(case) if simulated.method == "dense" else None
     for metric in _METRICS:
         if metric == "power" and getattr(case.model, "prob", None) == 0:
             continue
@@ -75,6 +89,9 @@ def _comparisons(case: _Case) -> Iterator[tuple[str, str, float, float, float]]:
         noise = _STANDARD_ERRORS * (row.stderr or (row.high - row.low) / 4)
         bracket = computed.high - computed.estimate
         yield metric, "simulated, exact", row.estimate, computed.estimate, noise + bracket
+        if on_cpu is not None:
+            allowed = _SHARE_FOR_SAME_DRAWS * noise
+            yield metric, "simulated, on the CPU", row.estimate, on_cpu.get(metric).estimate, allowed
         if (truth := case.closed_forms.get(metric)) is not None:
             yield metric, "simulated, closed form", row.estimate, truth, noise
             yield metric, "exact, closed form", computed.estimate, truth, bracket

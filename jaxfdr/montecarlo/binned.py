@@ -26,7 +26,8 @@ _CACHED_BINS = 1 << 22
 class Direction(NamedTuple):
     """The rank that decides is the `extreme` of the `marked` ones: the last to pass, or the first to fail.
 
-    A run of ranks has a marked one if its `extreme` surplus is marked. The rule stops `overshoot` ranks sooner.
+    A run of ranks holds a marked one if its `extreme` surplus would be marked.
+    The rule stops `overshoot` ranks before the one that decides.
     """
 
     marked: Callable[[Array, Array], Array]

@@ -22,6 +22,7 @@ class Demand(NamedTuple):
     """What a replicate holds: the `tests` that the model draws, and the most `tail_nulls` after them.
 
     Batteries need up to `stored` of these at once, and streams none.
+    It `is_drawn_at_once` if no test's draw waits for the one before.
     """
 
     tests: int
@@ -29,6 +30,7 @@ class Demand(NamedTuple):
     stored: int
     has_streams: bool = False
     has_large_state: bool = False
+    is_drawn_at_once: bool = False
 
 
 class Tiles(NamedTuple):
@@ -173,7 +175,8 @@ def _accelerator_layout(n: int, demand: Demand, replicates: int, memory: int) ->
     capacity = sum(tiles) * rows if demand.stored else 0
     # Most of the tail path's few scores reach some cutoff, and to bin a score costs several counts of it.
     fused = _FUSES and demand.tests == n and not demand.tail_nulls
-    if fused and not demand.has_streams:  # one tile is stored by the kernel that draws it
+    if fused and demand.is_drawn_at_once and not demand.has_streams:
+        # A single tile is stored by the kernel that draws it.
         rows, tiles = capacity, Tiles(1, 0)
     return Layout(
         lanes, rows, capacity, _UNROLLED_STEPS, tiles, one_block=True, on_accelerator=True, fused=fused

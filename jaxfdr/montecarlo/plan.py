@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxfdr.core.metrics import Scoring
 from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.models.base import Model
 from jaxfdr.models.evidence import MeanLaw
 from jaxfdr.montecarlo.controls import Controls
 from jaxfdr.montecarlo.counts.chunk import count_chunk
@@ -117,6 +118,7 @@ def make_plan(
         passes = len(procedures) * needs_table(procedures)
         layout = counting_layout(len(path.source.sizes), passes, replicates, device)
     else:
+        demand = demand._replace(is_drawn_at_once=_is_drawn_at_once(path.source))
         layout = staged_layout(n, device) if is_staged else choose_layout(n, demand, replicates, device)
         is_plain = model.is_additive and not (streams or array_size)
         cost = max(demand.stored, demand.tests, layout.rows) * (1 if is_plain else 4)
@@ -155,6 +157,12 @@ def make_plan(
     if path.counting_cost and not layout.one_block:
         chunk_size = min(chunk_size, LONGEST_COUNTED_CHUNK)
     return Plan(job, chunk_size, cost, order, path.why, work if is_staged else None, method)
+
+
+def _is_drawn_at_once(model: Any) -> bool:
+    if not isinstance(model, Model):
+        return False
+    return model.noise.has_one_factor and (model.is_shared() or model.mean_law is MeanLaw.IID)
 
 
 def _chunk_size(cost: int, layout: Layout) -> int:

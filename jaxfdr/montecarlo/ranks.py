@@ -17,7 +17,7 @@ _WORDS = 2 * _MIDDLE // 32 + 1
 
 
 def _place(scores: Array) -> Array:
-    """Numbers the float32s from the highest down. Between -1 and 1, those in a step of 2^-23 share a place."""
+    """Numbers the float32s from the highest down. Between -1 and 1, a place is a step of 2^-23."""
     size = jnp.where(jnp.isinf(scores), _FARTHEST, jnp.clip(jnp.abs(scores), 1, _FARTHEST - 1))
     beyond_one = lax.bitcast_convert_type(size, jnp.int32) - np.float32(1).view(np.int32)
     within_one = jnp.floor(jnp.clip(scores, -1, 1) * _STEPS).astype(jnp.int32)
