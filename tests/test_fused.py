@@ -68,7 +68,7 @@ def test_bins_stop_where_sorting_does(x64, size, lanes):
         passes = -np.sort(-scores, 0) >= cutoffs[:, None]
         stops = (passes * np.arange(1, size + 1)[:, None]).max(0), passes.cumprod(0).sum(0)
         for found, stop in zip(both(rng.permuted(scores, axis=0), cutoffs), stops, strict=True):
-            np.testing.assert_array_equal(found, np.append(np.inf, cutoffs)[stop])
+            np.testing.assert_array_equal(found, np.append(np.float32(np.inf), cutoffs)[stop])
 
 
 def test_unpaired_draws_are_the_same(x64):
