@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
 
     @property
     def true_rejections(self) -> Any:
+        """The number of non-nulls that are rejected."""
         return self.rejections - self.false_rejections
 
     @property

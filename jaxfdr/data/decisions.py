@@ -190,5 +190,8 @@ def pi0(pvalues: Any, lam: float | str = 0.5) -> float:
 
 
 def qvalues(pvalues: Any, lam: float | str = "smoother") -> np.ndarray:
-    """Storey's q-values, as in R's qvalue."""
+    """Storey's q-values, as in R's qvalue: the least estimated FDR at which each test is rejected.
+
+    `lam` says how the share of nulls is estimated, as in `pi0`.
+    """
     return apply(Storey(lam=lam, safe=False), pvalues).adjusted

@@ -78,7 +78,10 @@ def curves(
     points: int = 50,
     progress: bool = True,
 ) -> Curves:
-    """The mean wealth, the FDR and the power of streams at up to `points` evenly spaced times."""
+    """Simulates the mean wealth, the FDR and the power of stream procedures as the tests go on.
+
+    The figures are taken at up to `points` evenly spaced times. The other arguments are as in `simulate`.
+    """
     checks.instance(
         "The model", require_model(model), EvidenceModel, "one whose tests do not depend on the decisions"
     )

@@ -99,8 +99,10 @@ def exact(  # type: ignore[misc]
     oracle: str = "ideal",
     progress: bool = True,
 ) -> Result:
-    """Every metric without simulation. Wealth grids and quadrature are refined to the relative `tolerance`.
+    """Computes the metrics of `simulate` without random draws, with a bracket for the numerical error.
 
+    `procedures`, `eta` and `oracle` are as in `simulate`. A pair with no exact method is refused with the
+    reason. For alpha-investing and under a common factor, `tolerance` is the relative error to reach.
     A list of models, or a dict from label to model, gives a `Sweep`.
     Under `jax.grad`, each row's `estimate` is differentiable in the model's and the procedure's numbers.
     """

@@ -31,7 +31,7 @@ from jaxfdr.procedures.vetting import Procedures, labelled_procedures
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Simulation(Result):
-    """Simulated figures. `method` is the path that ran, and `why` says what would make it faster."""
+    """Simulated figures. `method` is the path that drew them, and `why` says what would be faster."""
 
     replicates: int
     seed: int

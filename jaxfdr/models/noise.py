@@ -19,7 +19,7 @@ LARGEST_COVARIANCE = 5000
 
 
 class Noise(Spec):
-    """Draws the noise of each tile in turn, in units of sigma."""
+    """The law of the tests' noise, in units of sigma. A subclass defines `draw`, as a `Model` does."""
 
     sealed: ClassVar = dict.fromkeys(
         ("law", "has_one_factor", "one_factor", "common_loadings", "equal_loading", "factor_weights"),

@@ -24,7 +24,7 @@ _MOST_ATOMS_COMPARED = 32
 
 
 class IIDModel(Model):
-    """Independent means with one law. Its `law` opens the exact engine and the tail path."""
+    """Independent means with one distribution. A subclass defines `draw` and `law`, which `exact` needs."""
 
     mean_law: ClassVar = MeanLaw.IID
 

@@ -73,6 +73,7 @@ def _box_muller(high: Array, low: Array) -> tuple[Array, Array]:
 class Draws(eqx.Module):
     """The randomness of a tile: `rows` consecutive tests of many replicates, shaped (rows, lanes).
 
+    A lane is one replicate. A model is asked for one tile after another, until it has given all n tests.
     Calls on different channels are independent. Use each channel for one kind of draw.
     """
 

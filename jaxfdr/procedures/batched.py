@@ -138,14 +138,14 @@ class Batched(Sharing, Battery):
 
 
 class BatchBH(Batched):
-    """BH on each batch, at a level that rises with the earlier rejections."""
+    """`BH` on each batch of `size` tests, at a level that rises with the earlier rejections."""
 
     def _nulls(self, pvalues: Array, count: Array) -> tuple[Array, Array, Any]:
         return count, count, True
 
 
 class BatchStoreyBH(Batched):
-    """The same with Storey's estimate of each batch's nulls: (1 + the p-values above `lam`) / (1 - lam)."""
+    """`BatchBH` with Storey's estimate of each batch's nulls: (1 + the p-values above `lam`) / (1 - lam)."""
 
     lam: float = real(RATES, default=0.5, kw_only=True)
 

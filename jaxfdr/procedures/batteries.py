@@ -40,7 +40,10 @@ class FDRLevels(CutoffRule):
 
 
 class BH(FDRLevels, StepUpRule):
-    """Benjamini and Hochberg's step-up rule."""
+    """Benjamini and Hochberg's rule, which keeps the FDR of independent tests at most q.
+
+    It rejects the k smallest p-values, for the largest k whose p-value is at most q k / n.
+    """
 
 
 class StepDown(FDRLevels, StepDownRule):
@@ -78,14 +81,14 @@ class _AlphaLevels(CutoffRule):
 
 
 class Uncorrected(_AlphaLevels, SingleStepRule):
-    """Every test at level alpha."""
+    """Makes every test at level alpha, with no correction for their number."""
 
     def level(self, k: Any, n: Any) -> Any:
         return self.alpha
 
 
 class Bonferroni(_AlphaLevels, SingleStepRule):
-    """Every test at level alpha / n."""
+    """Makes every test at level alpha / n, which keeps the FWER at most alpha under any dependence."""
 
     def level(self, k: Any, n: Any) -> Any:
         return self.alpha / n
@@ -97,11 +100,11 @@ class _HolmLevels(_AlphaLevels):
 
 
 class Holm(_HolmLevels, StepDownRule):
-    """The step-down rule at levels alpha / (n + 1 - k)."""
+    """Holm's FWER rule for any dependence: step-down, with alpha / (n + 1 - k) for the k-th smallest p."""
 
 
 class Hochberg(_HolmLevels, StepUpRule):
-    """The step-up rule at the levels of `Holm`."""
+    """Hochberg's FWER rule for independent tests: step-up, at the levels alpha / (n + 1 - k) of `Holm`."""
 
 
 class _SidakLevels(_AlphaLevels):
@@ -165,14 +168,14 @@ class SoftThreshold(_GivenCutoff):
 
 
 class AIC(_FixedCutoff):
-    """A penalty of 2 for each mean that is kept."""
+    """Akaike's criterion: a penalty of 2 for each mean that is kept, so it rejects where z² >= 2."""
 
     def z_cutoff(self, n: Any) -> Any:
         return jnp.sqrt(2.0)
 
 
 class BIC(_FixedCutoff):
-    """A penalty of log n for each mean that is kept."""
+    """Schwarz's criterion: a penalty of log n for each mean that is kept, so it rejects where z² >= log n."""
 
     def z_cutoff(self, n: Any) -> Any:
         return jnp.sqrt(jnp.log(n))

@@ -181,7 +181,10 @@ class _Spreading(SharingStream):
 
 
 class LORD(_Spreading):
-    """LORD++ (Ramdas et al. 2017), with w0 = q / 10 by default."""
+    """LORD++ (Ramdas et al. 2017), a stream that keeps the FDR of independent tests at most q.
+
+    It starts with the wealth `w0`, by default q / 10, and spreads what a rejection earns over later tests.
+    """
 
     usual_shares: ClassVar = logarithmic_shares
     has_free_tests: ClassVar[bool] = False
@@ -191,7 +194,10 @@ class LORD(_Spreading):
 
 
 class SAFFRON(_Spreading):
-    """Ramdas et al. 2018: pays only for p-values above `lam`. By default w0 = q / 2."""
+    """A stream like `LORD` that pays only for p-values above `lam` (Ramdas et al. 2018).
+
+    It gains power when many tests are signals. The first wealth `w0` is q / 2 by default.
+    """
 
     lam: float = real(RATES, default=0.5, kw_only=True)
 
@@ -202,7 +208,10 @@ class SAFFRON(_Spreading):
 
 
 class ADDIS(_Spreading):
-    """Tian and Ramdas 2019: pays only for p-values between `lam` and `tau`. By default w0 = q / 2."""
+    """A stream like `LORD` that pays only for p-values between `lam` and `tau` (Tian and Ramdas 2019).
+
+    It gains power when many nulls have large p-values. The first wealth `w0` is q / 2 by default.
+    """
 
     lam: float = real(RATES, default=0.25, kw_only=True)
     tau: float = real("(0, 1]", default=0.5, kw_only=True)

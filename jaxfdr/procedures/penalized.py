@@ -131,21 +131,21 @@ def _admitting_at_most(scores: Scores, size: Array, least: Array) -> Array:
 
 
 class PenalizedFDR(FDRLevels, PenalizedRule):
-    """The k-th mean costs the square of BH's k-th cutoff."""
+    """A penalised rule in which keeping the k-th largest mean costs the square of BH's k-th z cutoff."""
 
     def price(self, k: Any, n: Any) -> Array:
         return signed_square(gaussian.cutoff(self.level(k, n), self.sides))
 
 
 class FosterStine(PenalizedRule):
-    """The k-th mean costs 2 log(n / k)."""
+    """Foster and Stine's penalised rule: keeping the k-th largest mean costs 2 log(n / k)."""
 
     def price(self, k: Any, n: Any) -> Array:
         return 2 * jnp.log(n / k)
 
 
 class TibshiraniKnight(PenalizedRule):
-    """The k-th mean costs 4 log(n / k)."""
+    """Tibshirani and Knight's penalised rule: keeping the k-th largest mean costs 4 log(n / k)."""
 
     def price(self, k: Any, n: Any) -> Array:
         return 4 * jnp.log(n / k)

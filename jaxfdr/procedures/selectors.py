@@ -48,7 +48,7 @@ class SingleStepRule(CutoffRule):
 
 
 class StepUpRule(CutoffRule):
-    """Rejects up to the last rank that passes."""
+    """Rejects the k smallest p-values, for the last k that passes its `level`. Subclass it to give that."""
 
     form: ClassVar = Form.STEP_UP
 
@@ -60,7 +60,7 @@ class StepUpRule(CutoffRule):
 
 
 class StepDownRule(CutoffRule):
-    """Rejects until the first rank that fails."""
+    """Rejects from the smallest p-value up, until one fails its `level`. Subclass it to give that."""
 
     form: ClassVar = Form.STEP_DOWN
 

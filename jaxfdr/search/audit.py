@@ -59,6 +59,7 @@ class Audit(Explained):
 
     @property
     def value(self) -> float:
+        """The audited error rate under `model`."""
         return self.rows[0].estimate
 
     def for_shell(self, command: str) -> "Audit":

@@ -31,14 +31,17 @@ class LeastFavorable(Result):
 
     @property
     def atoms(self) -> np.ndarray:
+        """The values that a mean can take under the prior."""
         return self.model.atoms
 
     @property
     def weights(self) -> np.ndarray:
+        """The chance of each atom."""
         return self.model.weights
 
     @property
     def gap(self) -> float:
+        """The width of the bracket on the minimax risk."""
         return self.rows[0].high - self.rows[0].low
 
     def to_dict(self) -> dict[str, Any]:

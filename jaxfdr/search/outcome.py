@@ -51,6 +51,7 @@ class WorstCase(Explained):
 
     @property
     def value(self) -> float:
+        """The worst value of the objective that was found."""
         return self.rows[0].estimate
 
     @property
@@ -67,6 +68,7 @@ class WorstCase(Explained):
 
     @property
     def weights(self) -> np.ndarray:
+        """The chance of each atom of the worst prior."""
         return self._model_with(self.model.mean_law is MeanLaw.IID).marginal()[1] / self.model.n
 
     def _model_with(self, has_them: bool) -> Any:

@@ -8,7 +8,10 @@ import numpy as np
 
 
 class Space(ABC):
-    """A subclass defines `member` and `starts`. By default a point is a flat array."""
+    """A family of models or procedures to search, in which each member is named by a point.
+
+    A subclass defines `member` and `starts`. By default a point is a flat array.
+    """
 
     @abstractmethod
     def member(self, point: Any) -> Any:

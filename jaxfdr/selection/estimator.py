@@ -39,6 +39,7 @@ class StreamingRegressor(RegressorMixin, TransformerMixin, BaseEstimator):
         self.subsample = subsample
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Selects among the columns of X, and fits y on the chosen features by least squares."""
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
         if hasattr(self, "feature_names_in_"):
             X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
@@ -58,15 +59,18 @@ class StreamingRegressor(RegressorMixin, TransformerMixin, BaseEstimator):
         return validate_data(self, X, reset=False)
 
     def transform(self, X: Any) -> np.ndarray:
+        """The chosen features of X, as the columns of a matrix."""
         X = self._validated(X)
         return self.selector_.transform(X)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The fitted model's prediction for each row of X."""
         X = self._validated(X)
         return self.selector_.predict(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         # The mixin checks and names the input columns, which is all that is wanted of it.
+        """The names of the chosen features."""
         inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
 
         def spell(feature: Hashable) -> str:

@@ -143,6 +143,7 @@ class Selector:
 
     @property
     def intercept(self) -> float:
+        """The least-squares intercept, or 0 if the fit has none."""
         return float(self._fit.coefficients()[0]) if self._has_intercept else 0.0
 
     @property

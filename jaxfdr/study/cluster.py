@@ -26,7 +26,10 @@ _KEEP_ALIVE_SECONDS = 1.0
 
 
 class Cluster(NamedTuple):
-    """Where process 0 listens, as "host:port"; how many processes there are; and which one this is."""
+    """One of several processes that share a study, for `run`.
+
+    `coordinator` is where process 0 listens, as "host:port", and `process_id` counts from 0.
+    """
 
     coordinator: str
     processes: int

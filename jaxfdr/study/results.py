@@ -30,11 +30,13 @@ class StudyResults(ShownAsText):
         return [*self.manifest["variables"], *Row._fields, "model_label", "label", *counted]
 
     def to_frame(self) -> "pd.DataFrame":
+        """The rows as a pandas frame, with a column for each variable of the grid."""
         import pandas as pd
 
         return pd.DataFrame(self.rows, columns=self.columns).astype(dict.fromkeys(NUMBERS, float))
 
     def to_dict(self) -> dict[str, Any]:
+        """The results as JSON values."""
         return {"rows": self.rows, "complete": self.complete}
 
     def to_markdown(self, metrics: Metrics = None) -> str:

@@ -49,6 +49,7 @@ class Solution(ShownAsText, Result):
 
     @property
     def reached(self) -> bool:
+        """Whether any value that was tried meets the target."""
         return self.value is not None
 
     def curve(self) -> "pd.DataFrame":
