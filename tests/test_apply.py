@@ -301,6 +301,15 @@ def test_weights_from_a_column():
         np.testing.assert_allclose(np.delete(found.adjusted, 1), expected, rtol=1e-12)
 
 
+def test_a_weight_multiplies_an_evalue():
+    evalues, weights = np.array([0, 0.5, 0.9, *[1e4] * 7]), np.array([31, 31, 31, *[1] * 7])
+    expected = stats.false_discovery_control(1 / np.maximum(evalues * weights / 10, 1))
+    for tests in (evalues, pd.DataFrame({"e": evalues})):
+        found = jf.apply(jf.EBH(0.5), evalues=tests, weights=weights)
+        np.testing.assert_allclose(found.adjusted, expected)
+        assert found.rejected.tolist() == (expected <= 0.5).tolist() and found.pvalues.max() == 1
+
+
 class OnEvalues(jf.SingleStepRule):
     """On p-values it never rejects, so a rejection shows that `for_evalues` was used."""
 

@@ -127,6 +127,10 @@ def _concrete(
     if weights is not None:
         require_weighable(require_procedure(rule, len(values)), len(values))
         weights = weights_of(source, weights)
+        if source.evalues is not None:
+            # A weight multiplies the e-value. Were 1/e held at 1, a large weight would reject even e = 0.
+            with np.errstate(divide="ignore", over="ignore"):
+                values = 1 / np.abs(source.evalues)
 
     def results(places: Any, vetted: Procedure, seed: int) -> dict[str, Any]:
         own = None if weights is None else weights[places]
@@ -141,7 +145,7 @@ def _concrete(
         found = in_families(
             lambda places: results(places, vetted(len(places)), next(seeds)), each, len(values)
         )
-    return _with_estimates(rule, found, sigma)
+    return _with_estimates(rule, found, sigma) if source.is_z else found | {"pvalues": source.values}
 
 
 def _traced(rule: Procedure, source: Source, families: Any, sigma: Any, seed: int) -> dict[str, Any]:

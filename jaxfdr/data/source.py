@@ -51,7 +51,7 @@ class Source:
     """The tests as a flat array of z-scores, if that is their `scale`, or else of p-values.
 
     `rounding` is the relative error of their type. `columns` is the table that they stood in, with `names`,
-    or else the flat array as it was given in its `shape`.
+    or else the flat array as it was given in its `shape`. `evalues` are the tests, if they were given so.
     """
 
     values: Any
@@ -61,6 +61,7 @@ class Source:
     shape: tuple[int, ...] = ()
     names: list[Any] | None = None
     column: Any = None
+    evalues: Any = None
 
     @property
     def is_z(self) -> bool:
@@ -104,7 +105,7 @@ def read_source(data: Any, scale: Scale | None, column: Any, takes_evalues: Call
     row_name = _array_namer(array.shape)
     given = numbers_in(array.reshape(-1), row_name, scale is Scale.E)
     rounding = rounding_of(data.dtype if isinstance(data, np.ma.MaskedArray) else array.dtype)
-    return Source(*_tests(given, scale, rounding, row_name), scale, given, array.shape)
+    return _source(given, scale, rounding, row_name, given, array.shape)
 
 
 def array_of(values: Any, demand: str) -> np.ndarray:
@@ -146,8 +147,14 @@ def _from_table(
     given = table.numbers(place, scale is Scale.E)
     if scale is Scale.LOG10 and 2 * np.count_nonzero(given < 0) <= np.count_nonzero(np.abs(given) > 0):
         scale = Scale.NEG_LOG10
-    values, rounding = _tests(given, scale, rounding_of(table.dtype(place)), table.row_name)
-    return Source(values, rounding, scale, table, values.shape, names, name)
+    rounding = rounding_of(table.dtype(place))
+    return _source(given, scale, rounding, table.row_name, table, given.shape, names, name)
+
+
+def _source(given: np.ndarray, scale: Scale, rounding: float, row_name: RowName, *origin: Any) -> Source:
+    source = Source(_tests(given, scale, row_name), rounding, scale, *origin)
+    source.evalues = given if scale is Scale.E else None
+    return source
 
 
 def as_pvalues(values: Any, scale: Scale) -> Any:
@@ -159,17 +166,17 @@ def as_pvalues(values: Any, scale: Scale) -> Any:
         return 10.0 ** -xp.abs(values)
 
 
-def _tests(given: np.ndarray, scale: Scale, rounding: float, row_name: RowName) -> tuple[np.ndarray, float]:
-    """The values to test and their rounding. Refuses an impossible value, and names its row."""
+def _tests(given: np.ndarray, scale: Scale, row_name: RowName) -> np.ndarray:
+    """The values to test. Refuses an impossible value, and names its row."""
     if scale is Scale.Z or not len(given):
-        return given, rounding
+        return given
     if scale is Scale.P:
         if np.fmin.reduce(given) >= 0 and np.fmax.reduce(given) <= 1:
-            return given, rounding
+            return given
         bad = (given < -_BELOW_ZERO) | (given > 1 + _ABOVE_ONE)
     else:
         bad = (-given if scale is Scale.LOG10 else given) < (0 if scale is Scale.E else -_ABOVE_ONE)
     if bad.any():
         first = int(bad.argmax())
         raise InputError(f"{row_name(first)} holds {given[first]}, which is not {_ALLOWED[scale]}.")
-    return given.clip(0, 1) if scale is Scale.P else as_pvalues(given, scale), rounding
+    return given.clip(0, 1) if scale is Scale.P else as_pvalues(given, scale)
