@@ -373,6 +373,7 @@ def test_values_at_the_ends_of_each_scale():
         (jf.BH(), {"n": 9, "weights": [1, 1, 1]}, "cannot go with n"),
         (jf.Holm(), {"weights": [1, 2, 3]}, "break the guarantee"),
         (jf.Hochberg(), {"weights": [1, 2, 3]}, "break the guarantee"),
+        (jf.Hochberg(), {"pvalues": [0.09, 1e-9], "weights": [19, 1]}, "break the guarantee"),
         (jf.Uncorrected(), {"weights": [1, 2, 3]}, "break the guarantee"),
         (jf.BH(), {"weights": [1, -2, 3]}, "Row 2 .* weight -2"),
         (jf.BH(), {"weights": [0, 0, 0]}, "positive weight"),

@@ -10,7 +10,7 @@ from jaxfdr.procedures.base import Form
 
 def require_weighable(rule: Any, n: int) -> None:
     """Weights keep the error rate of step-up levels in proportion to the rank, and of one level alpha / n."""
-    size = np.float64(max(n, 2))
+    size = np.float64(max(n, 3))  # among two tests, Hochberg's levels are in proportion too
     if rule.form is Form.STEP_UP:
         ranks = np.arange(1, size + 1)
         shares = np.asarray(rule.level(ranks, size)) / ranks
