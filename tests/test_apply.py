@@ -379,6 +379,8 @@ def test_values_at_the_ends_of_each_scale():
         (jf.BH(), {"weights": [0, 0, 0]}, "positive weight"),
         (jf.BH(), {"weights": ["1", "1,250", "3"]}, "thousands"),
         (jf.BH(), {"by": ["a", np.nan, "b"]}, "Row 2 .* no group"),
+        (jf.LOND(finish=[1, 3, 3]), {"by": ["a", "b", "b"]}, "cannot go with by"),
+        (jf.ELOND(lag=[0, 1, 0]), {"by": ["a", "b", "b"]}, "cannot go with by"),
         (jf.BH(), {"by": ["a", "b"]}, "shape"),
         (jf.BH(), {"by": "tissue"}, "needs a table"),
         (jf.BH(), {"axis": 1}, "axis cannot be 1"),

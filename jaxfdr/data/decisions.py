@@ -78,6 +78,11 @@ def apply(
         raise InputError(f"sigma applies to z-scores, not to {source.scale.value}.")
     # Any rule on p-values can take e-values too, as min(1, 1/e) is a p-value.
     rule = (source.scale is Scale.E and procedure.for_evalues()) or procedure
+    if by is not None and getattr(rule, "counts_rows", False):
+        raise InputError(
+            f"{type(rule).__name__}'s list for lag or finish follows the tests of one stream, so it cannot "
+            "go with by; apply it to each group with that group's own list."
+        )
     families = _families(source, by, axis)
     if is_traced:
         if not (n is None and by is None and weights is None):
