@@ -285,6 +285,19 @@ def test_each_group_is_adjusted_alone():
     np.testing.assert_allclose(shares, expected)
 
 
+def test_each_slice_of_a_randomised_rule_has_its_own_draws_under_jit_too():
+    def coins(pvalues, key):
+        return jax.random.uniform(key, pvalues.shape, np.float32) > pvalues
+
+    def decide(pvalues):
+        return jf.apply(coins, pvalues, axis=1, seed=3).rejected
+
+    halves = np.full((2, 30), 0.5)
+    found = decide(halves)
+    assert (found[0] != found[1]).any()
+    np.testing.assert_array_equal(jax.jit(decide)(halves), found)
+
+
 def test_weights_from_a_column():
     rng = np.random.default_rng(4)
     frame = pd.DataFrame({"p": rng.random(40) ** 4, "w": rng.exponential(size=40), "g": np.arange(40) % 2})

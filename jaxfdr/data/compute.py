@@ -53,7 +53,7 @@ def _agreeing(adjusted: Any, rejected: Any, rate: Any) -> Any:
 
 
 def traced_results(
-    procedure: Procedure, values: Any, scale: Scale, sigma: Any, rounding: float, seed: int = 0
+    procedure: Procedure, values: Any, scale: Scale, sigma: Any, rounding: float, key: Any
 ) -> dict[str, Any]:
     """Everything that `apply` reports, in JAX alone. What the caller does not use is never computed.
 
@@ -63,16 +63,16 @@ def traced_results(
         raise InputError(f"{procedure} cannot run under jit, vmap or grad unless it is written in jax.numpy.")
     rounding, is_z = max(rounding, traced_rounding((procedure, values, sigma))), scale is Scale.Z
 
-    def results(procedure: Procedure, values: Any, sigma: Any) -> dict[str, Any]:
+    def results(procedure: Procedure, values: Any, sigma: Any, key: Any) -> dict[str, Any]:
         values = jnp.array(values, float)
         values = values if scale in (Scale.P, Scale.Z) else as_pvalues(values, scale)
         tested = values / sigma if is_z else restore_ties(procedure, values, rounding)
-        found = _results(procedure, tested, is_z, rounding, key_for(seed, 0))
+        found = _results(procedure, tested, is_z, rounding, key)
         if "adjusted" in found:
             found["rate"] = jnp.asarray(procedure.rate(jnp.sum(~jnp.isnan(values)).astype(float)))
         return found | ({"z": tested} if is_z else {"pvalues": values})
 
-    found = with_float64(results, procedure, values, sigma)
+    found = with_float64(results, procedure, values, sigma, key)
     if "adjusted" in found:  # rounding to the caller's precision can make new ties
         found["adjusted"] = _agreeing(found["adjusted"], found["rejected"], found.pop("rate"))
     for message, applies in found.pop("refusals", {}).items():

@@ -20,6 +20,7 @@ from jaxfdr.data.ranked import BY_RANK
 from jaxfdr.data.results import Decisions
 from jaxfdr.data.source import Source, read_source
 from jaxfdr.data.weighting import require_weighable
+from jaxfdr.numerics.draws import key_for
 from jaxfdr.numerics.runtime import sequential_float64
 from jaxfdr.procedures.adaptive import Storey
 from jaxfdr.procedures.base import Form, Procedure
@@ -158,17 +159,18 @@ def _traced(rule: Procedure, source: Source, families: Any, sigma: Any, seed: in
     # Concrete tests are p-values already.
     scale = source.scale if source.is_z or checks.is_traced(source.values) else Scale.P
 
-    def results(values: Any) -> dict[str, Any]:
-        return traced_results(rule, values, scale, sigma, source.rounding, seed)
+    def results(values: Any, key: Any) -> dict[str, Any]:
+        return traced_results(rule, values, scale, sigma, source.rounding, key)
 
     if families is None:
-        return _with_estimates(rule, results(source.values), sigma)
+        return _with_estimates(rule, results(source.values, key_for(seed, 0)), sigma)
     if not checks.is_traced(source.values):
         raise InputError("With a traced procedure, axis needs traced tests; make them an argument too.")
     back = np.argsort(families.ravel())
+    keys = jnp.asarray(np.uint32([key_for(seed + k, 0) for k in range(len(families))])).reshape(-1, 2)
     found = {
         name: jnp.broadcast_to(value.reshape(len(families), -1), families.shape).ravel()[back]
-        for name, value in jax.vmap(results)(source.values[families]).items()
+        for name, value in jax.vmap(results)(source.values[families], keys).items()
     }
     return _with_estimates(rule, found, sigma)
 
