@@ -1,5 +1,6 @@
 """The search over dependence, audits, and tuning under promises."""
 
+import functools
 import json
 import shlex
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from scipy import stats
 
 import jaxfdr as jf
 from jaxfdr.core.text import parse
+from jaxfdr.procedures.vetting import require_procedure
 from jaxfdr.search.audit import _Trial
 from jaxfdr.search.dependence import surrogate
 from jaxfdr.search.dependence.arrangement import MOST_GROUPS, Arrangement
@@ -18,6 +20,7 @@ from jaxfdr.search.dependence.objective import RacedObjective
 from jaxfdr.search.dependence.space import DependenceSpace
 from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
+from jaxfdr.search.wording import in_python
 from tests import faulty_rules
 from tests.helpers import REFERENCE, assert_mean_near, assert_near
 
@@ -114,6 +117,28 @@ def test_an_audit_finds_a_narrow_fault(name):
 def test_an_audit_does_not_accuse_a_rule_that_is_exactly_at_its_claim(cli):
     code, out, _ = cli("audit", "BH(0.05)", "--n", 100, "--fdr", 0.05)
     assert code == 0 and out.startswith("No violation found") and "That is no proof" in out
+
+
+def cut_off(pvalues, alpha=0.5):
+    return pvalues <= alpha
+
+
+def test_a_procedure_is_spelt_out_only_if_that_would_run():
+    for rule in (cut_off, jax.jit(cut_off), jf.Function(cut_off, sides=1), jf.ELOND(lag=[0, 1])):
+        text = in_python(require_procedure(rule))
+        assert repr(require_procedure(eval(text, vars(jf) | {"cut_off": cut_off}))) == text
+    for rule in (functools.partial(cut_off, alpha=0.2), lambda p: p < 0.1, jf.LOND(finish=[3000] * 3000)):
+        assert in_python(require_procedure(rule)) is None
+
+
+@pytest.mark.slow
+def test_the_lines_of_an_audit_run_when_its_rule_prints_as_a_digest(cli, tmp_path):
+    (module := tmp_path / "mine.py").write_text("def halves(j):\n    return 0.5**j\n")
+    arguments = "LOND(0.5, gamma=halves)", "--n", 2, "--fdr", 0.05, "--module", module
+    verdict = json.loads(cli("audit", *arguments, "--format", "json")[1])
+    again = json.loads(cli(*shlex.split(verdict["command"])[1:], "--format", "json")[1])
+    in_session = eval(verdict["reproduce"], vars(jf) | {"procedure": jf.LOND(0.5, gamma=lambda j: 0.5**j)})
+    assert again["rows"][0]["estimate"] == verdict["rows"][0]["estimate"] == in_session.get("fdr").estimate
 
 
 def test_the_margin_keeps_the_chance_of_a_false_alarm():

@@ -29,7 +29,8 @@ def audit(
 ) -> None:
     """Look for a model under which a procedure breaks its claim; exit 1 if there is one."""
     result = call(jf.audit, locals())
-    command = result.command + ("" if module is None else f" --module={shlex.quote(module)}")
-    emit(result.for_shell(command), form, plot)
+    words = shlex.split(result.command) + ([] if module is None else [f"--module={module}"])
+    words[3] = procedure  # as typed, since a function among its settings prints as a digest
+    emit(result.for_shell(shlex.join(words)), form, plot)
     if result.violated:
         raise typer.Exit(1)

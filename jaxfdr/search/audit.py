@@ -23,7 +23,7 @@ from jaxfdr.search.dependence.simplify import simplified
 from jaxfdr.search.objective import CAREFUL, DECISIVE
 from jaxfdr.search.outcome import Explained
 from jaxfdr.search.problem import Problem
-from jaxfdr.search.wording import counted, figure_words, metric_words, model_words
+from jaxfdr.search.wording import counted, figure_words, in_python, metric_words, model_words
 
 #: The chance that an audit accuses a procedure that keeps its claim, over all of its tests.
 FALSE_ALARM = 0.001
@@ -180,13 +180,11 @@ def _verdict(trial: _Trial, problem: Problem) -> Audit:
     settings: dict[str, Any] = {"replicates": simulation.replicates, "seed": objective.seed}
     settings |= {"method": "counts"} if objective.fresh_method == "counts" else {}
     settings |= {"eta": objective.scoring.eta} if objective.scoring.eta != 1 else {}
-    arguments = [repr(model), repr(problem.procedure)]
-    reproduce = (
-        f"simulate({', '.join([*arguments, *(f'{key}={value!r}' for key, value in settings.items())])})"
-    )
-    command = shlex.join(
-        ["jaxfdr", "simulate", *arguments, *(f"--{key}={value}" for key, value in settings.items())]
-    )
+    spelt = in_python(problem.procedure)
+    keywords = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+    reproduce = f"simulate({model!r}, {spelt or 'procedure'}, {keywords})"
+    options = (f"--{key}={value}" for key, value in settings.items())
+    command = shlex.join(["jaxfdr", "simulate", repr(model), repr(problem.procedure), *options])
     subject = f"{shorten(row.procedure)} on {counted(model.n, 'test')}"
     if violated:
         answer = f"Violation: {subject} does not keep the {rate} at {trial.claim:g}. "
@@ -198,7 +196,8 @@ def _verdict(trial: _Trial, problem: Problem) -> Audit:
         answer = f"No violation found: no model tried was shown to push the {rate} of {subject} above "
         answer += f"{trial.claim:g}. The largest {rate} seen is {figure_words(row)}, under this model:"
         note = _searched(objective, problem)
-    note += f"{_REPRODUCE}, after `from jaxfdr import *`:\n  {reproduce}"
+    named = "" if spelt else " and with your rule as `procedure`"
+    note += f"{_REPRODUCE}, after `from jaxfdr import *`{named}:\n  {reproduce}"
     caveat = "violates the claim" if violated else "largest rate seen, no proof of the claim"
     others = (simulation.get(each) for each in ("fdr", "fwer", "mfdr", "rejections") if each != name)
     verdict = violated, trial.claim, model, problem.procedure, reproduce, command, len(objective.tried)

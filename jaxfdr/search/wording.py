@@ -1,5 +1,6 @@
 """The results of searches, in plain words."""
 
+import inspect
 import textwrap
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxfdr.core.errors import shorten
 from jaxfdr.core.results import Row, rounded_cells
 from jaxfdr.models.evidence import MeanLaw
 from jaxfdr.models.grouped import Groups
+from jaxfdr.procedures.function import Function
 
 LONGEST_LISTED = 1_000_000
 _SHOWN = 8
@@ -40,6 +42,13 @@ def figure_words(row: Row) -> str:
 
 def counted(count: Any, noun: str) -> str:
     return f"{int(count):,} {noun}{'s' * (int(count) != 1)}"
+
+
+def in_python(procedure: Any) -> str | None:
+    """The code for a procedure. A partial, a lambda, a method and a digest print as what would not run."""
+    if isinstance(procedure, Function) and not inspect.isfunction(inspect.unwrap(procedure.function)):
+        return None
+    return None if "<" in repr(procedure) else repr(procedure)
 
 
 def paragraph(text: str) -> str:
