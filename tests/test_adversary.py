@@ -21,6 +21,8 @@ from jaxfdr.search.dependence.space import DependenceSpace
 from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
 from jaxfdr.search.wording import in_python
+from jaxfdr.study.reading import read_study
+from jaxfdr.study.user_code import user_code
 from tests import faulty_rules
 from tests.helpers import REFERENCE, assert_mean_near, assert_near
 
@@ -199,6 +201,23 @@ def test_a_study_checks_its_promises(tmp_path):
     (path := tmp_path / "study.toml").write_text(study + 'under = "Spikes(20, 1, 3)"')
     with pytest.raises(jf.InputError, match="20 tests"):
         jf.dry_run(path)
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "usual", "other"),
+    [
+        ("tune", "", "risk", "inflation"),
+        ("tune", "subject_to = { fwer = 0.05 }", "power", "fwer"),
+        ("worst_case", 'objective = "fwer"', "fwer", "rejections"),
+    ],
+)
+def test_a_study_can_plot_the_rows_that_its_search_gives(tmp_path, task, options, usual, other):
+    text = f'task = "{task}"\nprocedures = "BH(q)"\ngrid.q = [0.1, 0.2]\n[options]\nn = 4\n{options}\n'
+    (path := tmp_path / "s.toml").write_text(
+        f'{text}[[plots]]\nx = "q"\n[[plots]]\nx = "q"\nmetrics = "{other}"'
+    )
+    with user_code(None) as code:
+        assert [plot.metrics for plot in read_study(path, code).plots] == [[usual], [other]]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from jaxfdr.analytic.figures import refined_metrics
 from jaxfdr.analytic.refine import error_note
 from jaxfdr.analytic.wealth_grid import WORKING_SIZE
 from jaxfdr.core.errors import InputError, shorten
+from jaxfdr.core.metrics import Metric
 from jaxfdr.core.results import Result, bracketed
 from jaxfdr.models.evidence import MeanLaw
 from jaxfdr.planner import plan_exact
@@ -107,11 +108,15 @@ def winner(objective: Objective, found: list[Climb], what: str, bound: float | N
     return WorstCase(rows, note, model, procedures[0], bound, histories, why=evaluation.why, answer=answer)
 
 
+def reported_with(metric: Metric) -> tuple[str, ...]:
+    """The names of a search's objective and of the metrics that stand beside it."""
+    return tuple(dict.fromkeys([metric.name, *(_BESIDE if metric.needs_loss else _BESIDE_A_RATE)]))
+
+
 def evaluated(objective: Objective, point: Any) -> Result:
     """The objective and a few other metrics at a point: exactly, or on draws that no score has seen."""
     model, procedures = objective.setting(point)
-    beside = _BESIDE if objective.metric.needs_loss else _BESIDE_A_RATE
-    names = tuple(dict.fromkeys([objective.metric.name, *beside]))
+    names = reported_with(objective.metric)
     return _computed(objective, model, procedures, names) or _simulated(objective, point, names)
 
 

@@ -9,9 +9,7 @@ from typing import Any
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError, brief
-from jaxfdr.core.functions import name_of
 from jaxfdr.core.metrics import usual_metrics
-from jaxfdr.core.named_metrics import require_metric
 from jaxfdr.core.results import Row
 from jaxfdr.core.text import public_names
 from jaxfdr.study.definition import Cell, Plot, Study, located, table_of
@@ -54,10 +52,7 @@ def read_study(path: Path, code: UserCode, replicates: float | None = None) -> S
 
 
 def _metrics_of(cell: Cell) -> tuple[str, ...]:
-    if "model" in cell.arguments:
-        return cell.metrics or _METRICS
-    objective = cell.arguments.get("objective", "risk")
-    return *_SEARCH_METRICS, name_of(objective) if callable(objective) else require_metric(objective).name
+    return cell.metrics or (_METRICS if "model" in cell.arguments else _SEARCH_METRICS)
 
 
 def _rows_of(metric: Any, known: Collection[str]) -> list[Any]:
@@ -114,7 +109,8 @@ def _plot(table: Any, grid: dict[str, list[Any]], task: str, known: Collection[s
     x = str(checks.choice("x", plot.x, grid))
     if any(isinstance(value, str) for value in grid[x]):
         raise InputError(f"x must be a variable that holds numbers, and {x} does not.")
-    usual = next(iter(known)) if task == "solve" else "risk" if "risk" in known else "fdr"
+    first = "fdr" if task == "simulate" else next(iter(known))
+    usual = "risk" if "risk" in known and task != "solve" else first
     given = plot.metrics or usual
     given = checks.instance("metrics", [given] if isinstance(given, str) else given, list, "a list")
     metrics = [row for metric in given for row in _rows_of(metric, known)]

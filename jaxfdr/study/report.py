@@ -64,8 +64,9 @@ def _figures(study: Study, results: StudyResults) -> Iterator[Figure]:
     usual = usual_metrics()
     added = dict.fromkeys(name for cell in study.cells.values() for name in cell.metrics if name not in usual)
     main = *_USUAL_METRICS, *list(added)[:_MOST_ADDED_PANELS]
-    if study.task == "solve":  # the answers alone
-        main = tuple(dict.fromkeys(cell.metrics[0] for cell in study.cells.values()))
+    if study.task in ("solve", "worst_case", "tune"):  # the first row is the answer
+        answers = (cell.metrics[0] for cell in study.cells.values())
+        main = tuple(dict.fromkeys([*answers, *(() if study.task == "solve" else _USUAL_METRICS)]))
     for plot in study.plots or [Plot(numeric[-1] if numeric else None, main)]:
         title = plot.title or study.title
         if study.task == "feasible_set":

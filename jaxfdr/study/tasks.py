@@ -15,6 +15,7 @@ from jaxfdr.evaluation.simulation import Setup, scoring_for, simulate
 from jaxfdr.search.bounds import bounded_adversary
 from jaxfdr.search.feasible import AXES, feasible_set
 from jaxfdr.search.mean_space import objective_of
+from jaxfdr.search.outcome import reported_with
 from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
 from jaxfdr.search.solving.curve import replicate_cost
@@ -115,13 +116,16 @@ def _checked_problem(problem: Problem, seed: int) -> Checked:
             bounded_adversary(problem)
         else:
             objective_of(problem, seed)
-    return Checked(7e9 if problem.orderless else 7e6 * max(problem.n, 1000))
+    names = *reported_with(problem.metric), *["versus_risk"] * problem.metric.needs_loss
+    return Checked(7e9 if problem.orderless else 7e6 * max(problem.n, 1000), metrics=names)
 
 
 def _check_tuning(arguments: Arguments) -> Checked:
     problem, promises = tuning_problem(**arguments)
     Parameters(arguments["procedure"], arguments["parameters"])
-    return Checked(2 * (1 + len(promises)) * _checked_problem(problem, arguments["seed"]).cost)
+    cost, _, names = _checked_problem(problem, arguments["seed"])
+    names = (names[0], *(each.problem.metric.name for each in promises)) if promises else names
+    return Checked(2 * (1 + len(promises)) * cost, metrics=names)
 
 
 def _check_solving(arguments: Arguments) -> Checked:
