@@ -112,6 +112,8 @@ CASES = {
     "traced_metric": simulation("BH") + '\noptions.metrics = { Count = "traced_metric" }',
     "grid": simulation("rule") + '\ngrid.rule = ["constant"]',
     "versus": search("worst_case", "BH", 'versus = "traced"'),
+    "under": search("tune", "BH", 'subject_to.fdr = 0.1\nunder = "Generated(rare_model, 5)"'),
+    "promise": search("tune", "BH", 'subject_to.rare_metric = "limit"\n[grid]\nlimit = [0.1, 0.2]'),
     "objective": search("worst_case", "BH", 'objective = "traced_metric"'),
 }
 

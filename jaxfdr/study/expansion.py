@@ -117,6 +117,11 @@ class Template:
                 is_expression = isinstance(raw, str) and (name in _OPTIONS_WITH_CALLS or raw in variables)
                 if name in ("metrics", "metric", "objective"):
                     arguments[name] = _metrics(raw, scope)
+                elif name == "subject_to" and isinstance(raw, dict):
+                    arguments[name] = {
+                        parse_metric(metric, scope): parse(limit, scope) if isinstance(limit, str) else limit
+                        for metric, limit in raw.items()
+                    }
                 else:
                     arguments[name] = parse(raw, scope) if is_expression else raw
             return self.task.with_defaults(arguments)

@@ -64,10 +64,12 @@ def functions_in(arguments: dict[str, Any]) -> list[tuple[Any, Callable[..., Any
         lists = (list(each.values()) if isinstance(each, dict) else each for each in values)
         return [item for each in lists for item in (each if isinstance(each, list) else [each])]
 
-    found = [("model", each.function) for each in given("model") if isinstance(each, Generated)]
+    found = [("model", each.function) for each in given("model", "under") if isinstance(each, Generated)]
     for each in given("procedure", "procedures", "versus"):
         found.append(("procedure", each.function if isinstance(each, Function) else each))
     found += [("metric", each) for each in given("metrics", "metric", "objective")]
+    if isinstance(promises := arguments.get("subject_to"), dict):
+        found += [("metric", each) for each in promises]
     return [(role, function) for role, function in found if callable(function)]
 
 
