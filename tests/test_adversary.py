@@ -196,6 +196,15 @@ def test_the_settings_of_a_function_can_be_tuned(x64):
     assert jf.apply(space.member(np.zeros(1)), [0.24, 0.26]).rejected.tolist() == [True, False]  # alpha = 1/2
 
 
+def test_no_part_of_a_gamma_can_be_moved_alone():
+    rule = jf.LORD(gamma=0.5 / np.arange(1, 1001) ** 2)
+    for name in ("table", "weights"):
+        with pytest.raises(jf.InputError, match="Unknown parameter"):
+            jf.tune(rule, 5, name)
+        with pytest.raises(jf.InputError, match="names no number"):
+            jf.solve(jf.Spikes(5, 1, 3), rule, f"{name}[0]", power=0.5)
+
+
 def test_a_study_checks_its_promises(tmp_path):
     study = 'task = "tune"\nprocedures = "BH(0.1)"\n[options]\nn = 10\nsubject_to = { fdr = 0.05 }\n'
     (path := tmp_path / "study.toml").write_text(study + 'under = "Spikes(20, 1, 3)"')

@@ -52,6 +52,9 @@ class Gamma(eqx.Module):
     weights: Any = None
     name: str | None = eqx.field(static=True, default=None)
 
+    #: The weights are fitted to the whole table, so `solve` and `tune` cannot move a part of either.
+    observed_fields: ClassVar = ("table", "weights")
+
     def __call__(self, j: Array) -> Array:
         return jnp.asarray(self.table, float).at[j.astype(jnp.uint32) - 1].get(mode="fill", fill_value=0)
 

@@ -43,6 +43,7 @@ def _float_leaves(procedure: Procedure) -> dict[str, _Parameter]:
     parameters = [
         _Parameter(getattr(path[-1], "name", ""), place, np.asarray(leaf))
         for place, (path, leaf) in enumerate(jax.tree.leaves_with_path(procedure))
+        if jax.tree_util.GetAttrKey("gamma") not in path[-2:-1]  # its table and weights must agree
     ]
     return {each.name: each for each in parameters if each.value.dtype == float}
 
