@@ -237,6 +237,7 @@ def test_a_study_can_plot_the_rows_that_its_search_gives(tmp_path, task, options
         (["audit", "BH", "--fwer", 0], "claimed fwer must be"),
         (["audit", "BH", "--fdr", 0.1, "--fwer", 0.1], "2 were given"),
         (["audit", "BH", "--fdr", 0.1, "--dependence", "factors"], "did you mean factor?"),
+        (["audit", "LocalFDR(null='empirical')", "--fdr", 0.1], "fewer than 200 tests"),
         (["worst-case", "BH", "--objective", "power"], "give signal="),
         (["worst-case", "BH", "--dependence", "factor", "--noise", "AR1(0.5)"], "not both"),
         (["worst-case", "BH", "--dependence", "factor", "--over", "prior"], "over cannot be"),

@@ -118,7 +118,10 @@ class Problem:
                 "An adaptive worst case is an exact risk or inflation, with independent noise and no set."
             )
         if self.n > LONGEST_VECTOR and not (self.orderless or is_space):
-            raise InputError(f"Where the order of tests matters, n can be at most {LONGEST_VECTOR:,}.")
+            raise InputError(
+                f"n can be at most {LONGEST_VECTOR:,} where the order of the tests matters, or a procedure "
+                "needs every p-value and not just counts of them."
+            )
         # Settled once, so that every procedure that `tune` tries has the same kind of points.
         is_large = self.n > LONGEST_VECTOR and self.most_spikes > MANY_SPIKES
         self.is_grouped = self.over == "means" and is_large and self.is_countable()

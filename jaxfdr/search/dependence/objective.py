@@ -77,6 +77,8 @@ class RacedObjective(SimulatedObjective):
             leaders = np.argsort(-values, kind="stable")[:places]
             behind = values.max() - _HOPELESS * np.hypot(errors, errors[leaders[0]])
             running = running[leaders[values[leaders] >= behind[leaders]]]
+        if effort != ROUGH and self.refused and len(self.refused) == len(self.tried):
+            raise InputError(next(iter(self.refused.values())))
         return scores
 
     def least_gain(self, *points: Any) -> float:
