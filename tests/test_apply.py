@@ -298,6 +298,14 @@ def test_each_slice_of_a_randomised_rule_has_its_own_draws_under_jit_too():
     np.testing.assert_array_equal(jax.jit(decide)(halves), found)
 
 
+def test_rows_with_no_test_and_no_label_are_no_group():
+    rule = jf.Graphical(0.05, [1, 0], [[0, 1], [0, 0]])
+    found = jf.apply(rule, [0.01, 0.04, np.nan, 0.2, 0.01], by=["a", "a", None, "b", "b"])
+    np.testing.assert_allclose(found.adjusted, [0.01, 0.04, np.nan, 0.2, 0.2])
+    assert "in 2 groups" in found.summary
+    assert list(jf.apply(jf.BH(), z=[np.nan], by=[None]).to_frame())[-2:] == ["adjusted", "estimate"]
+
+
 def test_weights_from_a_column():
     rng = np.random.default_rng(4)
     frame = pd.DataFrame({"p": rng.random(40) ** 4, "w": rng.exponential(size=40), "g": np.arange(40) % 2})

@@ -32,14 +32,16 @@ def groups(source: Source, by: Any) -> list[np.ndarray]:
         columns = list(map(source.columns.labels, places))
     else:
         columns = [_for_each_test(by, source, "by")]
-    codes = np.zeros(len(source.values), np.int64)
+    codes, has_group = np.zeros(len(source.values), np.int64), np.ones(len(source.values), bool)
     for labels in columns:
         found, distinct = pd.factorize(labels)
         unlabelled = (found < 0) & ~np.isnan(source.values)
         if unlabelled.any():
             raise InputError(f"{source.row_name(int(unlabelled.argmax()))} has a test but no group.")
         codes = pd.factorize(codes * (len(distinct) + 1) + found + 1)[0]
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        has_group &= found >= 0
+    families = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return [places for places in families if has_group[places[:1]].any()]
 
 
 def _are_names(keys: Any, source: Source) -> bool:
