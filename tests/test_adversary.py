@@ -18,6 +18,7 @@ from jaxfdr.search.dependence import surrogate
 from jaxfdr.search.dependence.arrangement import MOST_GROUPS, Arrangement
 from jaxfdr.search.dependence.objective import RacedObjective
 from jaxfdr.search.dependence.space import DependenceSpace
+from jaxfdr.search.objective import CAREFUL
 from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
 from jaxfdr.search.wording import in_python
@@ -187,6 +188,13 @@ def test_tuning_finds_the_level_that_keeps_a_promise():
     assert repr(tuned).startswith(f"{tuned.procedure} is the best setting")
 
 
+@pytest.mark.slow
+def test_tuning_goes_up_to_the_edge_of_a_steep_rate():
+    tuned = jf.tune(jf.HardThreshold(1), 2, subject_to={"mfdr": 0.05})
+    false_rejections = 4 * stats.norm.sf(tuned.procedure.t)  # under the global null, which is the worst
+    assert 0.97 * 0.05 < false_rejections / (1 + false_rejections) <= 0.05
+
+
 def test_the_settings_of_a_function_can_be_tuned(x64):
     def bonferroni(pvalues, alpha=0.2, least=1):
         return pvalues <= alpha / max(len(pvalues), least)
@@ -194,6 +202,12 @@ def test_the_settings_of_a_function_can_be_tuned(x64):
     space = Parameters(bonferroni, None)
     assert space.names == ["alpha"]
     assert jf.apply(space.member(np.zeros(1)), [0.24, 0.26]).rejected.tolist() == [True, False]  # alpha = 1/2
+
+
+def test_a_rule_that_refuses_every_model_says_why(x64):
+    objective = RacedObjective(Problem(jf.LocalFDR(null="empirical"), 10, "groups", objective="fdr"), 0)
+    with pytest.raises(jf.InputError, match="fewer than 200 tests"):
+        objective.scores([Arrangement.of([10], [0])], CAREFUL)
 
 
 def test_no_part_of_a_gamma_can_be_moved_alone():
@@ -237,7 +251,6 @@ def test_a_study_can_plot_the_rows_that_its_search_gives(tmp_path, task, options
         (["audit", "BH", "--fwer", 0], "claimed fwer must be"),
         (["audit", "BH", "--fdr", 0.1, "--fwer", 0.1], "2 were given"),
         (["audit", "BH", "--fdr", 0.1, "--dependence", "factors"], "did you mean factor?"),
-        (["audit", "LocalFDR(null='empirical')", "--fdr", 0.1], "fewer than 200 tests"),
         (["worst-case", "BH", "--objective", "power"], "give signal="),
         (["worst-case", "BH", "--dependence", "factor", "--noise", "AR1(0.5)"], "not both"),
         (["worst-case", "BH", "--dependence", "factor", "--over", "prior"], "over cannot be"),

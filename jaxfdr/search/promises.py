@@ -166,21 +166,22 @@ class PromiseTuner:
         goal, slack = (functools.partial(at, which=k) for k in range(2))
         options = {"rhobeg": 0.3, "tol": 0.01, "maxiter": 25 * len(start)}
         bounds = [(each - _STRIDES[-1], each + _STRIDES[-1]) for each in start]
-        end = minimize(
+        minimize(
             goal,
             inside,
             method="COBYLA",
             bounds=bounds,
             constraints={"type": "ineq", "fun": slack},
             options=options,
-        ).x
-        # That method can end just outside. Secant steps then aim a little inside the edge.
+        )
+        # That method ends short of the edge, on either side. Secant steps then aim a little inside it.
         for _ in range(3):
             inside = best_kept()
-            if slack(end) >= 0 or goal(end) >= goal(inside) or slack(inside) < 1e-3:
+            beyond = [np.array(point) for point, (score, _) in tried.items() if score < goal(inside)]
+            if not beyond or slack(inside) < 1e-3:
                 break
-            between = inside + (end - inside) * (slack(inside) - 2e-4) / (slack(inside) - slack(end))
-            end = between if slack(between) < 0 else end
+            end = min(beyond, key=lambda point: float(np.linalg.norm(point - inside)))
+            slack(inside + (end - inside) * (slack(inside) - 2e-4) / (slack(inside) - slack(end)))
         return best_kept()
 
 
