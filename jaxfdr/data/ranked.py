@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxfdr.data.sorting import ascending_order
-from jaxfdr.procedures.base import Form
+from jaxfdr.procedures.base import TIE, Form
 
 #: A test's level depends only on its rank and on n. So these rules can do without the weakest tests.
 BY_RANK = Form.SINGLE_STEP | Form.STEP_UP | Form.STEP_DOWN
@@ -38,7 +38,7 @@ def ranked_results(rule: Any, pvalues: np.ndarray, rounding: float, n: np.float6
 
 def _rejections(rule: Any, ascending: np.ndarray, rounding: float, n: np.float64) -> int:
     levels = np.asarray(rule.level(np.arange(1.0, len(ascending) + 1), n))
-    passes = ascending <= levels * (1 + 4 * _EPS + rounding)
+    passes = ascending <= levels * (TIE + rounding)
     if rule.form is Form.STEP_UP:
         last = len(passes) - 1 - int(passes[::-1].argmax())
         return last + 1 if passes[last] else 0

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxfdr.core import checks
 from jaxfdr.core.spec import checked, real
-from jaxfdr.procedures.base import RATES, Battery, Stream, Tests
+from jaxfdr.procedures.base import RATES, TIE, Battery, Stream, Tests
 from jaxfdr.procedures.gamma import Sharing, power_shares
 from jaxfdr.procedures.memory import column
 
@@ -95,7 +95,7 @@ class Batched(Sharing, Battery):
         """Decides on a batch of `count` p-values, whose other places hold NaN."""
         level = self.level(state, count.astype(float))
         nulls, fewer_nulls, is_paid = self._nulls(pvalues, jnp.maximum(count, 1).astype(float))
-        lenient = level * (1 + 4 * jnp.finfo(float).eps)  # so that a tie rejects
+        lenient = level * TIE  # so that a tie rejects
         most = _step_up(pvalues, lenient / fewer_nulls, jnp.full(level.shape, count, jnp.int32), zeros=1)
         rejections = _step_up(pvalues, lenient / nulls, most)
         debt = jnp.where(is_paid, level * most.astype(float), 0)
