@@ -167,7 +167,7 @@ def _traced(rule: Procedure, source: Source, families: Any, sigma: Any, seed: in
     if not checks.is_traced(source.values):
         raise InputError("With a traced procedure, axis needs traced tests; make them an argument too.")
     back = np.argsort(families.ravel())
-    keys = jnp.asarray(np.uint32([key_for(seed + k, 0) for k in range(len(families))])).reshape(-1, 2)
+    keys = jnp.asarray(np.array([key_for(seed + k, 0) for k in range(len(families))], "u4")).reshape(-1, 2)
     found = {
         name: jnp.broadcast_to(value.reshape(len(families), -1), families.shape).ravel()[back]
         for name, value in jax.vmap(results)(source.values[families], keys).items()
