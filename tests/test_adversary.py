@@ -1,5 +1,6 @@
 """The search over dependence, audits, and tuning under promises."""
 
+import functools
 import json
 import shlex
 from types import SimpleNamespace
@@ -11,13 +12,18 @@ from scipy import stats
 
 import jaxfdr as jf
 from jaxfdr.core.text import parse
+from jaxfdr.procedures.vetting import require_procedure
 from jaxfdr.search.audit import _Trial
 from jaxfdr.search.dependence import surrogate
 from jaxfdr.search.dependence.arrangement import MOST_GROUPS, Arrangement
 from jaxfdr.search.dependence.objective import RacedObjective
 from jaxfdr.search.dependence.space import DependenceSpace
+from jaxfdr.search.objective import CAREFUL
 from jaxfdr.search.parameters import Parameters
 from jaxfdr.search.problem import Problem
+from jaxfdr.search.wording import in_python
+from jaxfdr.study.reading import read_study
+from jaxfdr.study.user_code import user_code
 from tests import faulty_rules
 from tests.helpers import REFERENCE, assert_mean_near, assert_near
 
@@ -116,6 +122,28 @@ def test_an_audit_does_not_accuse_a_rule_that_is_exactly_at_its_claim(cli):
     assert code == 0 and out.startswith("No violation found") and "That is no proof" in out
 
 
+def cut_off(pvalues, alpha=0.5):
+    return pvalues <= alpha
+
+
+def test_a_procedure_is_spelt_out_only_if_that_would_run():
+    for rule in (cut_off, jax.jit(cut_off), jf.Function(cut_off, sides=1), jf.ELOND(lag=[0, 1])):
+        text = in_python(require_procedure(rule))
+        assert repr(require_procedure(eval(text, vars(jf) | {"cut_off": cut_off}))) == text
+    for rule in (functools.partial(cut_off, alpha=0.2), lambda p: p < 0.1, jf.LOND(finish=[3000] * 3000)):
+        assert in_python(require_procedure(rule)) is None
+
+
+@pytest.mark.slow
+def test_the_lines_of_an_audit_run_when_its_rule_prints_as_a_digest(cli, tmp_path):
+    (module := tmp_path / "mine.py").write_text("def halves(j):\n    return 0.5**j\n")
+    arguments = "LOND(0.5, gamma=halves)", "--n", 2, "--fdr", 0.05, "--module", module
+    verdict = json.loads(cli("audit", *arguments, "--format", "json")[1])
+    again = json.loads(cli(*shlex.split(verdict["command"])[1:], "--format", "json")[1])
+    in_session = eval(verdict["reproduce"], vars(jf) | {"procedure": jf.LOND(0.5, gamma=lambda j: 0.5**j)})
+    assert again["rows"][0]["estimate"] == verdict["rows"][0]["estimate"] == in_session.get("fdr").estimate
+
+
 def test_the_margin_keeps_the_chance_of_a_false_alarm():
     """For a familywise rate, whose count of errors is binomial, that chance is known exactly."""
     objective = RacedObjective(Problem(jf.Holm(), 10, "groups", objective="fwer"), 0)
@@ -160,6 +188,13 @@ def test_tuning_finds_the_level_that_keeps_a_promise():
     assert repr(tuned).startswith(f"{tuned.procedure} is the best setting")
 
 
+@pytest.mark.slow
+def test_tuning_goes_up_to_the_edge_of_a_steep_rate():
+    tuned = jf.tune(jf.HardThreshold(1), 2, subject_to={"mfdr": 0.05})
+    false_rejections = 4 * stats.norm.sf(tuned.procedure.t)  # under the global null, which is the worst
+    assert 0.97 * 0.05 < false_rejections / (1 + false_rejections) <= 0.05
+
+
 def test_the_settings_of_a_function_can_be_tuned(x64):
     def bonferroni(pvalues, alpha=0.2, least=1):
         return pvalues <= alpha / max(len(pvalues), least)
@@ -169,11 +204,43 @@ def test_the_settings_of_a_function_can_be_tuned(x64):
     assert jf.apply(space.member(np.zeros(1)), [0.24, 0.26]).rejected.tolist() == [True, False]  # alpha = 1/2
 
 
+def test_a_rule_that_refuses_every_model_says_why(x64):
+    objective = RacedObjective(Problem(jf.LocalFDR(null="empirical"), 10, "groups", objective="fdr"), 0)
+    with pytest.raises(jf.InputError, match="fewer than 200 tests"):
+        objective.scores([Arrangement.of([10], [0])], CAREFUL)
+
+
+def test_no_part_of_a_gamma_can_be_moved_alone():
+    rule = jf.LORD(gamma=0.5 / np.arange(1, 1001) ** 2)
+    for name in ("table", "weights"):
+        with pytest.raises(jf.InputError, match="Unknown parameter"):
+            jf.tune(rule, 5, name)
+        with pytest.raises(jf.InputError, match="names no number"):
+            jf.solve(jf.Spikes(5, 1, 3), rule, f"{name}[0]", power=0.5)
+
+
 def test_a_study_checks_its_promises(tmp_path):
     study = 'task = "tune"\nprocedures = "BH(0.1)"\n[options]\nn = 10\nsubject_to = { fdr = 0.05 }\n'
     (path := tmp_path / "study.toml").write_text(study + 'under = "Spikes(20, 1, 3)"')
     with pytest.raises(jf.InputError, match="20 tests"):
         jf.dry_run(path)
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "usual", "other"),
+    [
+        ("tune", "", "risk", "inflation"),
+        ("tune", "subject_to = { fwer = 0.05 }", "power", "fwer"),
+        ("worst_case", 'objective = "fwer"', "fwer", "rejections"),
+    ],
+)
+def test_a_study_can_plot_the_rows_that_its_search_gives(tmp_path, task, options, usual, other):
+    text = f'task = "{task}"\nprocedures = "BH(q)"\ngrid.q = [0.1, 0.2]\n[options]\nn = 4\n{options}\n'
+    (path := tmp_path / "s.toml").write_text(
+        f'{text}[[plots]]\nx = "q"\n[[plots]]\nx = "q"\nmetrics = "{other}"'
+    )
+    with user_code(None) as code:
+        assert [plot.metrics for plot in read_study(path, code).plots] == [[usual], [other]]
 
 
 @pytest.mark.parametrize(
