@@ -33,6 +33,7 @@ LONGEST_EXACT_STREAM = 100_000
 _MOST_TESTS_ALWAYS_DRAWN = 64  # one tile of tail nulls costs about as much as these
 _PLAIN_TESTS_PER_COST = 2.5  # costs count a typical test, and those that could be counted are the quickest
 _LEAST_STRATIFIED_WEIGHT = 20  # the sum of the squared loadings
+_MOST_BISECTED_TESTS = 100_000
 _MOST_CONTROLLED_ATOMS = 16
 
 #: The exact method for each form that has one.
@@ -121,6 +122,11 @@ def _counts_obstacle(
         return "the same sides for every procedure"
     if law is None:
         return f"at most {MOST_COUNTED_GROUPS} groups of like tests, independent or with common factors"
+    if any(each.form is Form.WITHIN_STEP_UP for each in procedures):
+        # Its bisection ends where a rank barely passes, and takes more steps as more tests can be large.
+        large = law.sizes[(law.means != 0) | law.loadings.any(1)].sum()
+        if large > _MOST_BISECTED_TESTS:
+            return f"for Hommel at most {_MOST_BISECTED_TESTS:,} tests that have a mean or load on a factor"
     if law.df < math.inf and np.abs(law.means).max() > LARGEST_NONCENTRALITY:
         return f"t-tests with a noncentrality of at most {LARGEST_NONCENTRALITY}"
     if model.has_loss and scoring.loss is not None:

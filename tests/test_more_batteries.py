@@ -168,3 +168,8 @@ def test_barber_candes_counts_ties_with_the_mirror(dtype):
         np.testing.assert_array_equal(ours.rejected, cents <= max(passing, default=-1))
         least = [min([1] + [v / r for t, (v, r) in estimates.items() if t >= each]) for each in cents]
         np.testing.assert_allclose(ours.adjusted, least, rtol=1e-12)
+
+
+def test_hommel_among_billions_of_signals_is_refused_at_once():
+    with pytest.raises(jf.InputError, match="in memory"):
+        jf.simulate(jf.Spikes(1e10, 5e9, 3), jf.Hommel(), 10)

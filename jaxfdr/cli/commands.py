@@ -94,7 +94,7 @@ def simulate(
     procedures: ProcedureTexts,
     replicates: Replicates = 100_000,
     seed: Seed = 0,
-    method: Annotated[str, Option(help="auto, dense or tail.")] = "auto",
+    method: Annotated[str, Option(help="auto, counts, tail or dense.")] = "auto",
     eta: Eta = 1.0,
     loss: Annotated[float, Option(help="The exponent r in the loss |error|^r.")] = 2.0,
     oracle: Oracle = "ideal",

@@ -144,7 +144,9 @@ class Problem:
             for rule in (each for each in procedures if each.form is Form.PENALIZED):
                 if not self.noise.law.independent or rule.largest_size(float(self.n)) is not None:
                     return False
-            model = Spikes(self.n, 1, 1.0, noise=self.noise)
+            model = Spikes(
+                self.n, self.n if self.dependence != "none" else self.most_spikes, 1.0, noise=self.noise
+            )
             try:
                 plan_simulation(model, procedures, scoring_of(self.metric), 1, "counts")
             except InputError:

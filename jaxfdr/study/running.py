@@ -183,7 +183,7 @@ class Forecast(NamedTuple):
     def __str__(self) -> str:
         duration = datetime.timedelta(seconds=min(round(self.seconds), _LONGEST_FORECAST_SECONDS))
         needs = f"about {duration} (h:mm:ss) and {self.memory_bytes / 1e9:.1f} GB"
-        return f"The study is valid: {self.cells:,} cells, {needs}."
+        return f"The study is valid: {self.cells:,} cell{'s' * (self.cells != 1)}, {needs}."
 
 
 def dry_run(study: File, *, module: File | None = None, replicates: float | None = None) -> Forecast:
