@@ -285,6 +285,27 @@ def test_each_group_is_adjusted_alone():
     np.testing.assert_allclose(shares, expected)
 
 
+def test_each_slice_of_a_randomised_rule_has_its_own_draws_under_jit_too():
+    def coins(pvalues, key):
+        return jax.random.uniform(key, pvalues.shape, np.float32) > pvalues
+
+    def decide(pvalues):
+        return jf.apply(coins, pvalues, axis=1, seed=3).rejected
+
+    halves = np.full((2, 30), 0.5)
+    found = decide(halves)
+    assert (found[0] != found[1]).any()
+    np.testing.assert_array_equal(jax.jit(decide)(halves), found)
+
+
+def test_rows_with_no_test_and_no_label_are_no_group():
+    rule = jf.Graphical(0.05, [1, 0], [[0, 1], [0, 0]])
+    found = jf.apply(rule, [0.01, 0.04, np.nan, 0.2, 0.01], by=["a", "a", None, "b", "b"])
+    np.testing.assert_allclose(found.adjusted, [0.01, 0.04, np.nan, 0.2, 0.2])
+    assert "in 2 groups" in found.summary
+    assert list(jf.apply(jf.BH(), z=[np.nan], by=[None]).to_frame())[-2:] == ["adjusted", "estimate"]
+
+
 def test_weights_from_a_column():
     rng = np.random.default_rng(4)
     frame = pd.DataFrame({"p": rng.random(40) ** 4, "w": rng.exponential(size=40), "g": np.arange(40) % 2})
@@ -299,6 +320,15 @@ def test_weights_from_a_column():
         )
         found = jf.apply(RULES[method](), frame, weights="w", by="g")
         np.testing.assert_allclose(np.delete(found.adjusted, 1), expected, rtol=1e-12)
+
+
+def test_a_weight_multiplies_an_evalue():
+    evalues, weights = np.array([0, 0.5, 0.9, *[1e4] * 7]), np.array([31, 31, 31, *[1] * 7])
+    expected = stats.false_discovery_control(1 / np.maximum(evalues * weights / 10, 1))
+    for tests in (evalues, pd.DataFrame({"e": evalues})):
+        found = jf.apply(jf.EBH(0.5), evalues=tests, weights=weights)
+        np.testing.assert_allclose(found.adjusted, expected)
+        assert found.rejected.tolist() == (expected <= 0.5).tolist() and found.pvalues.max() == 1
 
 
 class OnEvalues(jf.SingleStepRule):
@@ -364,11 +394,14 @@ def test_values_at_the_ends_of_each_scale():
         (jf.BH(), {"n": 9, "weights": [1, 1, 1]}, "cannot go with n"),
         (jf.Holm(), {"weights": [1, 2, 3]}, "break the guarantee"),
         (jf.Hochberg(), {"weights": [1, 2, 3]}, "break the guarantee"),
+        (jf.Hochberg(), {"pvalues": [0.09, 1e-9], "weights": [19, 1]}, "break the guarantee"),
         (jf.Uncorrected(), {"weights": [1, 2, 3]}, "break the guarantee"),
         (jf.BH(), {"weights": [1, -2, 3]}, "Row 2 .* weight -2"),
         (jf.BH(), {"weights": [0, 0, 0]}, "positive weight"),
         (jf.BH(), {"weights": ["1", "1,250", "3"]}, "thousands"),
         (jf.BH(), {"by": ["a", np.nan, "b"]}, "Row 2 .* no group"),
+        (jf.LOND(finish=[1, 3, 3]), {"by": ["a", "b", "b"]}, "cannot go with by"),
+        (jf.ELOND(lag=[0, 1, 0]), {"by": ["a", "b", "b"]}, "cannot go with by"),
         (jf.BH(), {"by": ["a", "b"]}, "shape"),
         (jf.BH(), {"by": "tissue"}, "needs a table"),
         (jf.BH(), {"axis": 1}, "axis cannot be 1"),

@@ -20,6 +20,7 @@ from jaxfdr.data.ranked import BY_RANK
 from jaxfdr.data.results import Decisions
 from jaxfdr.data.source import Source, read_source
 from jaxfdr.data.weighting import require_weighable
+from jaxfdr.numerics.draws import key_for
 from jaxfdr.numerics.runtime import sequential_float64
 from jaxfdr.procedures.adaptive import Storey
 from jaxfdr.procedures.base import Form, Procedure
@@ -78,6 +79,11 @@ def apply(
         raise InputError(f"sigma applies to z-scores, not to {source.scale.value}.")
     # Any rule on p-values can take e-values too, as min(1, 1/e) is a p-value.
     rule = (source.scale is Scale.E and procedure.for_evalues()) or procedure
+    if by is not None and getattr(rule, "counts_rows", False):
+        raise InputError(
+            f"{type(rule).__name__}'s list for lag or finish follows the tests of one stream, so it cannot "
+            "go with by; apply it to each group with that group's own list."
+        )
     families = _families(source, by, axis)
     if is_traced:
         if not (n is None and by is None and weights is None):
@@ -127,6 +133,10 @@ def _concrete(
     if weights is not None:
         require_weighable(require_procedure(rule, len(values)), len(values))
         weights = weights_of(source, weights)
+        if source.evalues is not None:
+            # A weight multiplies the e-value. Were 1/e held at 1, a large weight would reject even e = 0.
+            with np.errstate(divide="ignore", over="ignore"):
+                values = 1 / np.abs(source.evalues)
 
     def results(places: Any, vetted: Procedure, seed: int) -> dict[str, Any]:
         own = None if weights is None else weights[places]
@@ -141,7 +151,7 @@ def _concrete(
         found = in_families(
             lambda places: results(places, vetted(len(places)), next(seeds)), each, len(values)
         )
-    return _with_estimates(rule, found, sigma)
+    return _with_estimates(rule, found, sigma) if source.is_z else found | {"pvalues": source.values}
 
 
 def _traced(rule: Procedure, source: Source, families: Any, sigma: Any, seed: int) -> dict[str, Any]:
@@ -149,17 +159,18 @@ def _traced(rule: Procedure, source: Source, families: Any, sigma: Any, seed: in
     # Concrete tests are p-values already.
     scale = source.scale if source.is_z or checks.is_traced(source.values) else Scale.P
 
-    def results(values: Any) -> dict[str, Any]:
-        return traced_results(rule, values, scale, sigma, source.rounding, seed)
+    def results(values: Any, key: Any) -> dict[str, Any]:
+        return traced_results(rule, values, scale, sigma, source.rounding, key)
 
     if families is None:
-        return _with_estimates(rule, results(source.values), sigma)
+        return _with_estimates(rule, results(source.values, key_for(seed, 0)), sigma)
     if not checks.is_traced(source.values):
         raise InputError("With a traced procedure, axis needs traced tests; make them an argument too.")
     back = np.argsort(families.ravel())
+    keys = jnp.asarray(np.array([key_for(seed + k, 0) for k in range(len(families))], "u4")).reshape(-1, 2)
     found = {
         name: jnp.broadcast_to(value.reshape(len(families), -1), families.shape).ravel()[back]
-        for name, value in jax.vmap(results)(source.values[families]).items()
+        for name, value in jax.vmap(results)(source.values[families], keys).items()
     }
     return _with_estimates(rule, found, sigma)
 
@@ -190,5 +201,8 @@ def pi0(pvalues: Any, lam: float | str = 0.5) -> float:
 
 
 def qvalues(pvalues: Any, lam: float | str = "smoother") -> np.ndarray:
-    """Storey's q-values, as in R's qvalue."""
+    """Storey's q-values, as in R's qvalue: the least estimated FDR at which each test is rejected.
+
+    `lam` says how the share of nulls is estimated, as in `pi0`.
+    """
     return apply(Storey(lam=lam, safe=False), pvalues).adjusted

@@ -118,7 +118,10 @@ class Problem:
                 "An adaptive worst case is an exact risk or inflation, with independent noise and no set."
             )
         if self.n > LONGEST_VECTOR and not (self.orderless or is_space):
-            raise InputError(f"Where the order of tests matters, n can be at most {LONGEST_VECTOR:,}.")
+            raise InputError(
+                f"n can be at most {LONGEST_VECTOR:,} where the order of the tests matters, or a procedure "
+                "needs every p-value and not just counts of them."
+            )
         # Settled once, so that every procedure that `tune` tries has the same kind of points.
         is_large = self.n > LONGEST_VECTOR and self.most_spikes > MANY_SPIKES
         self.is_grouped = self.over == "means" and is_large and self.is_countable()
@@ -141,7 +144,9 @@ class Problem:
             for rule in (each for each in procedures if each.form is Form.PENALIZED):
                 if not self.noise.law.independent or rule.largest_size(float(self.n)) is not None:
                     return False
-            model = Spikes(self.n, 1, 1.0, noise=self.noise)
+            model = Spikes(
+                self.n, self.n if self.dependence != "none" else self.most_spikes, 1.0, noise=self.noise
+            )
             try:
                 plan_simulation(model, procedures, scoring_of(self.metric), 1, "counts")
             except InputError:
