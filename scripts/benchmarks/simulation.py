@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 
@@ -70,9 +71,11 @@ def device():
             own = ours(model, procedure, method="dense")
             present = peers if find_spec("torch") else peers[:1]
             ratios = [theirs(partial(peer, *setting), model.n) / own for peer in present]
-            yield name, f"{1e9 / own:.2e}", *[*ratios, "not installed"][:2]
+            with mock.patch("jaxfdr.montecarlo.layout._FUSES", False):
+                unfused = ours(model, procedure, method="dense")
+            yield name, f"{1e9 / own:.2e}", unfused / own, *[*ratios, "not installed"][:2]
 
-    header = ["Case", "Tests a second", "Plain JAX / jaxfdr", "PyTorch / jaxfdr"]
+    header = ["Case", "Tests a second", "Unfused / jaxfdr", "Plain JAX / jaxfdr", "PyTorch / jaxfdr"]
     print_table("On the default device", header, rows())
 
 
