@@ -6,10 +6,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxfdr.analytic.adversary import Adversary
-from jaxfdr.analytic.bellman import BellmanProblem
+from jaxfdr.analytic.following import follow
 from jaxfdr.analytic.refine import Refined, refine
 from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.core import checks
@@ -33,52 +33,9 @@ def read_direction(name: str, value: Any) -> np.ndarray:
     return direction
 
 
-def _borders(nodes: np.ndarray, splits: int = 1) -> np.ndarray:
-    """The wealths at which the nearest node changes, with each node's cell cut into `splits` bins."""
-    places = np.arange(1, len(nodes) * splits) / splits - 0.5
-    return np.exp(np.interp(places, np.arange(len(nodes)), np.log(nodes)))
-
-
-@jax.jit
-def _follow(
-    bellman: BellmanProblem, rules: list[AlphaInvesting], borders: list[Array], policy: Array
-) -> Array:
-    """(X, Y) under a policy, by carrying the law of the wealths forward.
-
-    Paths that share a bin merge at their mean wealth. Interpolating between nodes would not do, as
-    X and Y jump wherever the policy does.
-    """
-    shape = [len(each) + 1 for each in borders]
-    bins = np.prod(shape)
-
-    def binned(masses: Array, wealths: list[Array]) -> Array:
-        """Each bin's mass, and its mass times each wealth."""
-        index = jnp.ravel_multi_index(list(map(jnp.searchsorted, borders, wealths)), shape, mode="clip")
-        moments = jnp.stack([masses, *(masses * wealth for wealth in wealths)], axis=1)
-        return jnp.zeros((bins, 1 + len(rules))).at[index].add(moments)
-
-    def step(law: Array, means: Array) -> tuple[Array, Array]:
-        masses, *moments = law.T
-        wealths = [jnp.where(moment > 0, moment / masses, gaussian.SMALLEST_LEVEL) for moment in moments]
-        levels = [rule.level(wealth) for rule, wealth in zip(rules, wealths, strict=True)]
-        for axis, size in enumerate(shape, 2 - len(shape)):
-            means = means.repeat(size // means.shape[axis], axis)
-        cutoffs = [gaussian.finite_cutoff(level, bellman.rule.sides) for level in levels]
-        test = bellman.terms(means.ravel().astype(float), cutoffs)
-        # A p-value stands for each outcome: all reject, the higher level alone, or none.
-        pvalues = [jnp.zeros(bins), jnp.full(bins, 2.0)]
-        powers = [test.power]
-        if len(rules) == 2:
-            pvalues.insert(1, jnp.maximum(*levels))
-            powers = [jnp.minimum(test.power, test.rival_power), jnp.maximum(test.power, test.rival_power)]
-        chances = jnp.diff(jnp.stack(powers), axis=0, prepend=0, append=1)
-        after = [
-            rule.update(wealth[None], level[None], jnp.stack(pvalues)).ravel()
-            for rule, wealth, level in zip(rules, wealths, levels, strict=True)
-        ]
-        return binned((masses[None] * chances).ravel(), after), jnp.stack([masses @ test.x, masses @ test.y])
-
-    return lax.scan(step, binned(jnp.ones(1), [rule.init()[None] for rule in rules]), policy)[1].sum(0)
+def _borders(nodes: np.ndarray) -> np.ndarray:
+    """The wealths at which the nearest node changes."""
+    return np.exp(np.interp(np.arange(1, len(nodes)) - 0.5, np.arange(len(nodes)), np.log(nodes)))
 
 
 class AdaptiveMeans(EvidenceModel):
@@ -129,8 +86,7 @@ class AdaptiveMeans(EvidenceModel):
         splits = [each for each in _SPLITS if (each * self.grid) ** len(rules) <= most]
 
         def evaluate(splits: int) -> np.ndarray:
-            borders = [_borders(nodes, splits) for nodes in self._wealths]
-            points = [np.asarray(_follow(bellman, rules, borders, policy)) for policy in self._means]
+            points = [follow(bellman, rules, self._wealths, splits, policy) for policy in self._means]
             return points[0] + self.share * (points[-1] - points[0])
 
         with jax.enable_x64(True):

@@ -10,7 +10,16 @@ import numpy as np
 
 from jaxfdr.analytic.bellman import BellmanProblem, FixedTest, Solution, solve
 from jaxfdr.analytic.refine import Refined, refine
-from jaxfdr.analytic.wealth_grid import GRID_SIZES, WealthGrid, grid_sizes, make_grid, reachable, wealth_range
+from jaxfdr.analytic.wealth_grid import (
+    GRID_SIZES,
+    WealthGrid,
+    grid_sizes,
+    make_grid,
+    moves_at,
+    node_placement,
+    reachable,
+    wealth_range,
+)
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError, brief
 from jaxfdr.core.memo import current_memo
@@ -51,11 +60,12 @@ def _certain_rejections(rule: Any, n: int) -> tuple[bool, bool]:
     if rule.form is Form.SINGLE_STEP:
         certain = bool(rule.level(1.0, n) >= 1)
         return certain, certain
+    rule = with_array_leaves(rule)
     least, most = np.exp(reachable(rule, n - 1))
     reached = np.geomspace(least, most, 256)
     # As long as the level stays at 1, the wealth has one path.
     path = (rule.w0 + (rule.omega - 1) * np.arange(n)).clip(min=gaussian.SMALLEST_LEVEL)
-    return bool(np.any(rule.level(reached) >= 1)), bool(np.all(rule.level(path) >= 1))
+    return bool(np.any(moves_at(rule, reached).level >= 1)), bool(np.all(moves_at(rule, path).level >= 1))
 
 
 class Adversary:
@@ -83,7 +93,7 @@ class Adversary:
             if not require_procedure(each, self.n).has_known_risk and measure == "risk":
                 raise InputError(f"There is no exact form for the estimates of {type(each).__name__}.")
         self._rules = with_array_leaves([procedure, versus] if self.two_rules else [procedure])
-        self.ranges = [wealth_range(rule, self.n) for rule in self._rules]
+        self._ranges = [wealth_range(rule, self.n) for rule in self._rules]
         partly_certain = (_certain_rejections(rule, self.n) == (True, False) for rule in self._rules)
         if self.signed and measure == "risk" and any(partly_certain):
             raise InputError(
@@ -98,8 +108,12 @@ class Adversary:
 
     @functools.cached_property
     def _refined_sizes(self) -> Sequence[int]:
-        pairs = zip(self._rules, self.ranges, strict=True)
+        pairs = zip(self._rules, self._ranges, strict=True)
         return min((grid_sizes(rule, ends, self.sizes) for rule, ends in pairs), key=len)
+
+    @functools.cached_property
+    def _placements(self) -> list[Callable[[int], np.ndarray]]:
+        return list(map(node_placement, self._rules, self._ranges))
 
     @property
     def names(self) -> tuple[str, str]:
@@ -127,14 +141,14 @@ class Adversary:
     def bellman(self, size: int) -> BellmanProblem:
         """The Bellman problem on `size` wealths."""
         if size not in self._bellmans:
-            rule = make_grid(self._rules[0], self.ranges[0], size)
+            rule = make_grid(self._rules[0], self._placements[0](size))
             counts_rejections = self.measure == "rejections"
             self._bellmans[size] = BellmanProblem(rule, self._rival(size), counts_rejections, self.signed)
         return self._bellmans[size]
 
     def _rival(self, size: int) -> WealthGrid | FixedTest | None:
         if self.two_rules:
-            return make_grid(self._rules[1], self.ranges[1], size)
+            return make_grid(self._rules[1], self._placements[1](size))
         return None if self.versus is None else fixed_test(with_array_leaves(self.versus), np.float64(self.n))
 
     def _solve(self, direction: Any, size: int, kept_steps: int) -> Solution:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfdr.analytic.kernels import one_kernel
 from jaxfdr.analytic.wealth_grid import Stencil, WealthGrid
 from jaxfdr.models.groups import FAR
 from jaxfdr.numerics.elementary import aligned
@@ -222,10 +223,15 @@ def _solve(bellman: BellmanProblem, direction: Array, n: Array, heights: int, ke
     return Solution(bellman.start(first.totals), first.policy)
 
 
-solve = tuned_jit(_solve, static=(3, 4))
+@functools.partial(tuned_jit, static=(3, 4))
+def solve(bellman: BellmanProblem, direction: Array, n: Array, heights: int, kept_steps: int) -> Solution:
+    """`_solve`, compiled."""
+    whole = functools.partial(_solve, heights=heights, kept_steps=kept_steps)
+    return one_kernel(whole)(bellman, direction, n)
 
 
-@jax.jit
+@tuned_jit
+@one_kernel
 def two_point_totals(bellman: BellmanProblem, height: Array, chances: Array, n: Array) -> Array:
     """(X, Y) when each mean is `height` with each of these chances, and otherwise 0."""
     null, spike = (bellman.terms(jnp.full(bellman.shape, mean)) for mean in (0.0, height))

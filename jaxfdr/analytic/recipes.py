@@ -15,11 +15,12 @@ from jaxfdr.analytic import wealth_grid
 from jaxfdr.analytic.batteries import RECIPROCAL_ERROR, Totals, rates_at, single_step
 from jaxfdr.analytic.chains import step_rule, within_reach
 from jaxfdr.analytic.refine import ROUNDING
-from jaxfdr.analytic.stream_means import stream_risk
+from jaxfdr.analytic.stream_means import risk_on_fixed_grid, stream_risk
 from jaxfdr.analytic.streams import stream_loss, stream_totals
 from jaxfdr.analytic.windows import LOG_ODDS, Sizes, find_window
 from jaxfdr.core.errors import InputError
 from jaxfdr.models.evidence import MeanLaw
+from jaxfdr.models.fixed import Means
 from jaxfdr.models.groups import GroupLaw
 from jaxfdr.procedures.base import Form
 
@@ -54,6 +55,10 @@ class Recipe(eqx.Module):
     def loss(self, procedure: Any, model: Any) -> Array:
         """The risk alone, which may cost far less."""
         return self.totals(procedure, model).loss
+
+    def loss_of_means(self, procedure: Any, means: Any) -> Array:
+        """The risk of fixed means, to be differentiated in them alone, which may cost less again."""
+        return self.loss(procedure, Means(means))
 
 
 def require_positive_level(model: Any, rule: Any) -> None:
@@ -186,8 +191,10 @@ class Recursion(Recipe):
         if can_slip and wealth_grid.returns_near_level_one(later, ends):
             raise InputError("There is no exact form for negative means as a level tends to 1; use simulate.")
 
+        nodes = wealth_grid.node_placement(later, ends)
+
         def on_grid(rule: Any, size: int) -> Recipe:
-            grid = wealth_grid.make_grid(wealth_grid.after_rejections(rule, certain), ends, size)
+            grid = wealth_grid.make_grid(wealth_grid.after_rejections(rule, certain), nodes(size))
             return cls(grid, n, certain)
 
         sizes = [size for size in wealth_grid.GRID_SIZES if size * n <= _MOST_NODE_STEPS]
@@ -195,8 +202,8 @@ class Recursion(Recipe):
 
     @classmethod
     def for_any_model(cls, procedure: Any, n: int) -> Recipe:
-        ends = wealth_grid.wealth_range(procedure, n)
-        return cls(wealth_grid.make_grid(procedure, ends, wealth_grid.WORKING_SIZE), n)
+        nodes = wealth_grid.node_placement(procedure, wealth_grid.wealth_range(procedure, n))
+        return cls(wealth_grid.make_grid(procedure, nodes(wealth_grid.WORKING_SIZE)), n)
 
     def totals(self, procedure: Any, model: Any) -> Totals:
         return stream_totals(self.grid, model.law_in_order(self.n), self.n, self.certain)
@@ -206,3 +213,8 @@ class Recursion(Recipe):
         if model.mean_law is MeanLaw.GROUPS and not self.certain:
             return stream_risk(self.grid, groups.atoms[:, 0])
         return stream_loss(self.grid, groups, self.n, self.certain)
+
+    def loss_of_means(self, procedure: Any, means: Any) -> Array:
+        if self.certain:
+            return super().loss_of_means(procedure, means)
+        return risk_on_fixed_grid(self.grid, means)

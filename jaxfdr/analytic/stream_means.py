@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfdr.analytic.kernels import one_kernel
 from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.numerics.gaussian import testimator
+from jaxfdr.numerics.runtime import tuned_jit
 
 
 def _test_terms(grid: WealthGrid) -> Callable[[Array], tuple[Array, Array]]:
@@ -36,14 +38,40 @@ def _risk_and_stakes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
 
 
 @jax.jit
+@one_kernel
 def stream_risk(grid: WealthGrid, means: Array) -> Array:
     """The risk alone."""
     return _risk_and_stakes(grid, means)[0]
 
 
-@jax.jit
-def risks_after_change(grid: WealthGrid, means: Array, heights: Array) -> Array:
-    """The risk if one mean alone took one of `heights`, for every test and height: shaped (n, heights)."""
+@one_kernel
+def _risk_and_slopes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
+    """The risk, and each node's share of its slope in each mean."""
+    total, stakes = _risk_and_stakes(grid, means)
+    terms = functools.partial(testimator, threshold=grid.cutoff, sides=grid.sides)
+    null = terms(jnp.zeros(()))[0], jnp.zeros_like(grid.cutoff)
+
+    def power_and_slope(mean: Array, stake: Array) -> tuple[Array, Array]:
+        (power, _), (power_slope, risk_slope) = jax.jvp(terms, (mean,), (jnp.ones_like(mean),))
+        return power, risk_slope + power_slope * stake
+
+    def step(masses: Array, test: tuple[Array, Array]) -> tuple[Array, Array]:
+        power, slope = lax.cond(test[0] == 0, lambda *_: null, power_and_slope, *test)
+        return grid.next_masses(masses, power), masses * slope
+
+    return total, lax.scan(step, grid.first_masses(), (means, stakes))[1]
+
+
+def risk_on_fixed_grid(grid: WealthGrid, means: Array) -> Array:
+    """`stream_risk` with its slope in the non-zero means alone, which takes just one pass each way."""
+    fixed = lax.stop_gradient(means)
+    total, slopes = _risk_and_slopes(grid, fixed)
+    return total + slopes.sum(1) @ (means - fixed)
+
+
+@one_kernel
+def _both_passes(grid: WealthGrid, means: Array) -> tuple[Array, Array, Array]:
+    """For each test: the risk less its own terms, the law of the wealth before it, and the stakes."""
     terms = _test_terms(grid)
     total, stakes = _risk_and_stakes(grid, means)
 
@@ -52,22 +80,29 @@ def risks_after_change(grid: WealthGrid, means: Array, heights: Array) -> Array:
         power, risk = terms(mean)
         return grid.next_masses(masses, power), (masses, jnp.sum(masses * (risk + power * stake)))
 
+    _, (masses, present) = lax.scan(step, grid.first_masses(), (means, stakes))
+    return total - present, masses, stakes
+
+
+@tuned_jit
+def risks_after_change(grid: WealthGrid, means: Array, heights: Array) -> Array:
+    """The risk if one mean alone took one of `heights`, for every test and height: shaped (n, heights)."""
+    rest, masses, stakes = _both_passes(grid, means)
+    powers, risks = one_kernel(functools.partial(testimator, sides=grid.sides))(heights, grid.cutoff[:, None])
     # One mean changes neither the law of the wealth before its test nor the stakes after it, so the
     # risk is linear in that test's own power and risk.
-    _, (masses, present) = lax.scan(step, grid.first_masses(), (means, stakes))
-    powers, risks = testimator(heights, grid.cutoff[:, None], grid.sides)
-    return (total - present)[:, None] + masses @ risks + (masses * stakes) @ powers
+    return rest[:, None] + masses @ risks + (masses * stakes) @ powers
 
 
-@jax.jit
+@tuned_jit
+@one_kernel
 def sweep(grid: WealthGrid, means: Array, heights: Array, prices: Array) -> Array:
     """Sets each mean in turn to the height that adds the most risk, less its price."""
-    terms = _test_terms(grid)
     _, stakes = _risk_and_stakes(grid, means)
     powers, risks = testimator(heights, grid.cutoff[:, None], grid.sides)
 
     def step(masses: Array, stake: Array) -> tuple[Array, Array]:
-        mean = heights[jnp.argmax(masses @ risks + (masses * stake) @ powers - prices)]
-        return grid.next_masses(masses, terms(mean)[0]), mean
+        best = jnp.argmax(masses @ risks + (masses * stake) @ powers - prices)
+        return grid.next_masses(masses, powers[:, best]), heights[best]
 
     return lax.scan(step, grid.first_masses(), stakes)[1]

@@ -2,12 +2,14 @@
 
 An expected total is smooth in the wealth, so values between nodes come from cubics in log wealth.
 That converges as the fourth power of the spacing, where a straight line gives the first or second.
+
+Grids are built in NumPy from one compiled evaluation of the rule, so that a new size compiles nothing.
 """
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
 from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.investing import AlphaInvesting
@@ -28,6 +31,9 @@ NEVER_REJECTED = 28  # a mean that is 9 below that cutoff
 _TOP_MARGIN = 0.2  # in log wealth
 _PROBES = 16
 _FINE_POINTS = 8192
+_BLOCK = 1024
+#: Indexing without the checks, each of which would be one more kernel to compile.
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Stencil(NamedTuple):
@@ -39,12 +45,24 @@ class Stencil(NamedTuple):
     def __call__(self, values: Array) -> Array:
         """Interpolates along the first axis of `values`."""
         weights = self.weights.reshape(self.weights.shape + (1,) * (values.ndim - 1))
-        terms = [weights[k] * values.at[self.nodes[k]].get(mode="promise_in_bounds") for k in range(4)]
+        terms = [weights[k] * values.at[self.nodes[k]].get(**IN_BOUNDS) for k in range(4)]
         return terms[0] + terms[1] + terms[2] + terms[3]
 
     def spread(self, masses: Array, size: int) -> Array:
         """The transpose: moves a mass at each wealth onto the nodes."""
-        return jnp.zeros(size).at[self.nodes].add(self.weights * masses[None], mode="promise_in_bounds")
+        parts = self.weights * masses[None]
+
+        # A CPU kernel cannot hold a scatter, but it can hold a loop over runs of four nodes.
+        def add(point: Array, total: Array) -> Array:
+            first = self.nodes.at[0, point].get(**IN_BOUNDS)
+            run = lax.dynamic_slice_in_dim(total, first, 4) + parts.at[:, point].get(**IN_BOUNDS)
+            return lax.dynamic_update_slice_in_dim(total, run, first, 0)
+
+        return lax.platform_dependent(
+            jnp.zeros(size),
+            cpu=lambda zeros: lax.fori_loop(0, len(masses), add, zeros),
+            default=lambda zeros: zeros.at[self.nodes].add(parts, **IN_BOUNDS),
+        )
 
 
 class WealthGrid(eqx.Module):
@@ -74,7 +92,7 @@ class WealthGrid(eqx.Module):
 
 def certain_grid(sides: int) -> WealthGrid:
     """One node, for tests at level 1."""
-    stay = Stencil(jnp.zeros((4, 1), jnp.uint32), jnp.eye(4, 1))
+    stay = Stencil(jnp.zeros((4, 1), jnp.int32), jnp.eye(4, 1))
     return WealthGrid(jnp.ones(1), gaussian.finite_cutoff(jnp.ones(1), sides), stay, stay, stay, sides)
 
 
@@ -97,15 +115,33 @@ def after_rejections(procedure: AlphaInvesting, count: int) -> AlphaInvesting:
     return eqx.tree_at(lambda rule: rule.w0, procedure, wealth)
 
 
+class Moves(NamedTuple):
+    """At some wealths: the level, its cutoff, and the wealth after a miss and after a rejection."""
+
+    level: Any
+    cutoff: Any
+    missed: Any
+    rejected: Any
+
+
 @jax.jit
-def returns_near_level_one(procedure: AlphaInvesting, ends: Array) -> Array:
+def _moves(procedure: AlphaInvesting, wealth: Array) -> Array:
+    level = procedure.level(wealth)
+    return jnp.stack([level, gaussian.finite_cutoff(level, procedure.sides), *_successors(procedure, wealth)])
+
+
+def moves_at(procedure: AlphaInvesting, wealth: Any) -> Moves:
+    """In NumPy and by blocks of one length, unless the procedure is traced."""
+    if checks.is_traced(procedure):
+        return Moves(*_moves(procedure, wealth))
+    blocks = np.pad(wealth, (0, -np.size(wealth) % _BLOCK), "edge").reshape(-1, _BLOCK)
+    return Moves(*np.hstack([_moves(procedure, block) for block in blocks])[:, : len(wealth)])
+
+
+def returns_near_level_one(procedure: AlphaInvesting, ends: np.ndarray) -> bool:
     """Whether a rejection can lead to a level so near 1 that no grid follows a one-sided cutoff there."""
-    wealth = jnp.exp(jnp.linspace(ends[0], ends[1], _FINE_POINTS))
-    return jnp.any(procedure.level(_successors(procedure, wealth)[1]) > 0.999)
-
-
-def _cutoffs(procedure: AlphaInvesting, wealth: Array) -> Array:
-    return gaussian.finite_cutoff(procedure.level(wealth), procedure.sides)
+    wealth = np.exp(np.linspace(ends[0], ends[1], _FINE_POINTS))
+    return bool(np.any(moves_at(procedure, moves_at(procedure, wealth).rejected).level > 0.999))
 
 
 def _successors(procedure: AlphaInvesting, wealth: Array) -> tuple[Array, Array]:
@@ -129,69 +165,62 @@ def reachable(procedure: AlphaInvesting, n: Array) -> Array:
     return jnp.log(lax.fori_loop(0, n, widen, jnp.full(2, procedure.init())))
 
 
-@jax.jit
-def _cutoff_at(procedure: AlphaInvesting, log_wealth: Array) -> Array:
-    return _cutoffs(procedure, jnp.exp(log_wealth))
-
-
-def wealth_range(procedure: AlphaInvesting, n: int, largest_mean: float = math.inf) -> Array:
+def wealth_range(procedure: AlphaInvesting, n: int, largest_mean: float = math.inf) -> np.ndarray:
     """`reachable`, unless the level can sink below the grid while a mean is large enough to notice."""
-    ends = reachable(procedure, n)
-    if largest_mean > NEVER_REJECTED and _cutoff_at(procedure, ends[0]) >= _POOREST_CUTOFF:
+    ends = np.asarray(reachable(procedure, n))
+    if largest_mean > NEVER_REJECTED and moves_at(procedure, np.exp(ends)).cutoff[0] >= _POOREST_CUTOFF:
         raise InputError(
             "This rule's level can fall below 1e-300; use a smaller n, or a rule that keeps more wealth."
         )
     return ends
 
 
-@jax.jit
-def _is_kinked(procedure: AlphaInvesting, ends: Array) -> Array:
-    wealth = jnp.exp(jnp.linspace(ends[0], ends[1] + _TOP_MARGIN, _FINE_POINTS))
-    return jnp.any(procedure.level(wealth) >= jnp.minimum(wealth, 1))
-
-
-def grid_sizes(procedure: AlphaInvesting, ends: Array, sizes: Sequence[int]) -> Sequence[int]:
+def grid_sizes(procedure: AlphaInvesting, ends: np.ndarray, sizes: Sequence[int]) -> Sequence[int]:
     """The sizes to refine through: the finest alone if the level can hit its cap, which leaves kinks."""
-    return sizes[-3:] if _is_kinked(procedure, ends) else sizes
+    wealth = np.exp(np.linspace(ends[0], ends[1] + _TOP_MARGIN, _FINE_POINTS))
+    return sizes[-3:] if np.any(moves_at(procedure, wealth).level >= np.minimum(wealth, 1)) else sizes
 
 
-@jax.jit
-def _ruler(procedure: AlphaInvesting, ends: Array) -> tuple[Array, Array]:
-    """Log wealths, and the distance to each in the cutoff and in log(wealth + omega), taken together."""
-    procedure = lax.stop_gradient(procedure)
+def node_placement(procedure: AlphaInvesting, ends: np.ndarray) -> Callable[[int], np.ndarray]:
+    """Maps a size to log wealths, evenly spaced in the cutoff and in log(wealth + omega), taken together."""
     margin = 0.02 * (ends[1] - ends[0]) + 0.02
     # Wealth cannot grow at level 1, so paths pile up below that kink, and no cubic may straddle it.
-    capped = procedure.level(jnp.exp(ends[1] + _TOP_MARGIN)) >= 1
-    top = ends[1] + jnp.where(capped, 0, jnp.minimum(margin, _TOP_MARGIN))
-    fine = jnp.linspace(jnp.maximum(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
-    wealth = jnp.exp(fine)
-    cutoffs = _cutoffs(procedure, wealth).clip(min=-9)
-    steps = jnp.abs(jnp.diff(cutoffs)) + jnp.diff(jnp.log(wealth + procedure.omega))
+    capped = moves_at(procedure, np.exp(ends + _TOP_MARGIN)).level[1] >= 1
+    top = ends[1] + (0 if capped else min(margin, _TOP_MARGIN))
+    fine = np.linspace(max(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
+    wealth = np.exp(fine)
+    cutoffs = moves_at(procedure, wealth).cutoff.clip(min=-9)
+    steps = np.abs(np.diff(cutoffs)) + np.diff(np.log(wealth + float(procedure.omega)))
     # The even share keeps the nodes apart where neither changes.
-    return fine, jnp.concatenate([jnp.zeros(1), jnp.cumsum(steps + 0.1 * steps.mean() + 1e-12)])
+    distance = np.append(0, np.cumsum(steps + 0.1 * steps.mean() + 1e-12))
+    return lambda size: np.interp(np.linspace(0, distance[-1], size), distance, fine)
 
 
-def _stencil(log_nodes: Array, wealth: Array) -> Stencil:
-    x = jnp.clip(jnp.log(wealth), log_nodes[0], log_nodes[-1])
-    first = jnp.clip(jnp.searchsorted(log_nodes, x) - 2, 0, len(log_nodes) - 4)
-    nodes = first[None] + jnp.arange(4, dtype=first.dtype)[:, None]
+def _stencil(xp: Any, log_nodes: Any, wealth: Any) -> Stencil:
+    x = xp.clip(xp.log(wealth), log_nodes[0], log_nodes[-1])
+    first = xp.clip(xp.searchsorted(log_nodes, x) - 2, 0, len(log_nodes) - 4)
+    nodes = first[None] + xp.arange(4, dtype=first.dtype)[:, None]
     at = log_nodes[nodes]
     others = at[np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])]
-    lagrange = jnp.prod((x[None, None] - others) / (at[:, None] - others), axis=1)
-    return Stencil(nodes.astype(jnp.uint32), lagrange)
+    lagrange = xp.prod((x[None, None] - others) / (at[:, None] - others), axis=1)
+    return Stencil(nodes.astype(xp.int32), lagrange)
 
 
-@functools.partial(jax.jit, static_argnames="size")
-def _grid_along(procedure: AlphaInvesting, fine: Array, distance: Array, size: int) -> WealthGrid:
-    log_nodes = jnp.interp(jnp.linspace(0, distance[-1], size), distance, fine)
-    wealth = jnp.exp(log_nodes)
+def _grid(xp: Any, procedure: AlphaInvesting, log_nodes: Any) -> WealthGrid:
+    size, wealth = len(log_nodes), xp.exp(log_nodes)
+    moves = moves_at(procedure, wealth)
     # One stencil cut in three compiles much faster than three do.
-    whole = _stencil(log_nodes, jnp.concatenate([*_successors(procedure, wealth), procedure.init()[None]]))
-    nodes, weights = (jnp.split(part, [size, 2 * size], axis=1) for part in whole)
+    whole = _stencil(xp, log_nodes, xp.hstack([moves.missed, moves.rejected, procedure.w0]))
+    nodes, weights = (xp.split(part, [size, 2 * size], axis=1) for part in whole)
     missed, rejected, start = map(Stencil, nodes, weights)
-    return WealthGrid(wealth, _cutoffs(procedure, wealth), missed, rejected, start, procedure.sides)
+    return WealthGrid(wealth, moves.cutoff, missed, rejected, start, procedure.sides)
 
 
-def make_grid(procedure: AlphaInvesting, ends: Array, size: int) -> WealthGrid:
-    """A grid of `size` nodes over `ends`, differentiable in the procedure with the nodes held still."""
-    return _grid_along(procedure, *_ruler(procedure, ends), size)
+_traced_grid = jax.jit(functools.partial(_grid, jnp))
+
+
+def make_grid(procedure: AlphaInvesting, log_nodes: Any) -> WealthGrid:
+    """The grid on these log wealths, differentiable in the procedure with the nodes held still."""
+    if checks.is_traced(procedure):
+        return _traced_grid(procedure, log_nodes)
+    return jax.device_put(_grid(np, procedure, log_nodes))

@@ -50,15 +50,15 @@ def against_processes(
 
     @jax.jit
     @jax.value_and_grad
-    def value(point: Array, bellman: BellmanProblem, ends: Array, policy: Array) -> Array:
-        grid = make_grid(space.traced(point), ends, WORKING_SIZE)
+    def value(point: Array, bellman: BellmanProblem, policy: Array) -> Array:
+        grid = make_grid(space.traced(point), jnp.log(bellman.rule.wealth))
         x, y = policy_totals(eqx.tree_at(lambda each: each.rule, bellman, grid), policy)
         return (1 + y) / (1 + x) if is_ratio else y
 
     def value_and_slope(point: Array, adversary: Adversary, guess: float) -> Array:
         ratio = adversary.ratio_on(WORKING_SIZE, guess, 1e-4).value if is_ratio else 0.0
         policy = adversary.policy((-ratio, 1), WORKING_SIZE)
-        return jnp.hstack(value(point, adversary.bellman(WORKING_SIZE), adversary.ranges[0], policy))
+        return jnp.hstack(value(point, adversary.bellman(WORKING_SIZE), policy))
 
     memo = current_memo()
     update = jax.jit(optimizer.update)

@@ -26,7 +26,7 @@ class StreamMoves:
         self.problem = problem
         self.grid = grid
         within = problem.within
-        tallest = min(float(grid.cutoff.max()) + _PAST_CUTOFF, within.tallest(problem.n))
+        tallest = min(np.asarray(grid.cutoff).max() + _PAST_CUTOFF, within.tallest(problem.n))
         self.heights = np.linspace(0, tallest, _HEIGHTS)
         if problem.signed:  # a one-sided test misses every negative mean, so no cutoff limits those
             lowest = -min(within.tallest(problem.n), LARGEST_MEAN)

@@ -1,0 +1,37 @@
+"""Makes a whole recursion one kernel, which is the way to compile it quickly.
+
+On a CPU, XLA takes about as long over a small kernel as over a large one, and a recursion has dozens.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfdr.numerics.runtime import as_one_kernel, current_device
+
+
+def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`as_one_kernel` on a CPU, for a function that takes every traced array as an argument.
+
+    The function cannot sort or scatter, so it must call no code of a user's. Except under `tuned_jit` it
+    cannot take long sums or multiply matrices either, as JAX 0.10 hands those to a library.
+    """
+
+    def reading_all(*arguments: Any) -> tuple[Any, Array]:
+        firsts = [jnp.ravel(leaf)[0].astype(float) for leaf in jax.tree.leaves(arguments)]
+        return function(*arguments), jnp.stack(firsts)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        if current_device().platform != "cpu" or not all(map(jnp.size, jax.tree.leaves(arguments))):
+            return function(*arguments)
+        # XLA aborts the process over an argument that its simplified kernel never reads. The barriers
+        # keep it from folding a constant into the kernel, and from dropping the reads as unused.
+        hidden = lax.optimization_barrier(arguments)
+        return lax.optimization_barrier(as_one_kernel(reading_all)(*hidden))[0]
+
+    return call
