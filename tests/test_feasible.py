@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.stats import norm
 
 import jaxfdr as jf
@@ -225,3 +226,23 @@ def test_the_command(cli):
     code, _, err = cli("feasible-set", "BH", "--n", 30)
     assert code == 2 and "AlphaInvesting" in err
     assert cli("feasible-set", ONE_SIDED, "--n", 3, "--direction", 0, 1, "--signs", "positive")[0] == 0
+
+
+def test_following_a_policy_agrees_with_every_path_and_compiles_once(x64, compilations):
+    def by_paths(process, test, wealth):
+        if test == process.n:
+            return np.zeros(2)
+        mean, level = float(process.mean_at(test, [wealth])), 0.1 * wealth
+        edge = stats.norm.isf(level / 2)
+        gaps = np.array([edge - mean, edge + mean])
+        power = stats.norm.sf(gaps).sum()
+        risk = mean**2 * (1 - power) + power + gaps @ stats.norm.pdf(gaps)
+        missed, rejected = (by_paths(process, test + 1, wealth - level + gain) for gain in (0, 0.5))
+        return np.array([min(mean**2, 1), risk]) + (1 - power) * missed + power * rejected
+
+    rule = jf.AlphaInvesting(jf.Geometric(0.1), 0.5, 0.5)
+    first, second = (jf.AdaptiveMeans(n, rule, (-1.5, 1), grid=grid) for n, grid in ((4, 32), (5, 64)))
+    first.reached(1e-9)
+    compilations.clear()
+    np.testing.assert_allclose(second.reached(1e-9).values, by_paths(second, 0, 0.5), rtol=1e-7)
+    assert not compilations

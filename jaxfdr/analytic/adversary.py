@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxfdr.analytic.bellman import BellmanProblem, FixedTest, Solution, solve
-from jaxfdr.analytic.refine import Refined, refine
+from jaxfdr.analytic.refine import LEAST_SIZES, Refined, refine
 from jaxfdr.analytic.wealth_grid import (
     GRID_SIZES,
     WealthGrid,
@@ -26,6 +26,7 @@ from jaxfdr.core.memo import current_memo
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.sets import SIGNS
 from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.runtime import on_every_core
 from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.selectors import SingleStepRule
 from jaxfdr.procedures.vetting import require_procedure
@@ -162,6 +163,10 @@ class Adversary:
         """The (X, Y) that goes furthest in `direction`."""
         inputs = "point", self.procedure, np.asarray(direction, float), size
         return self._memo.recall(inputs, lambda: self._solve(direction, size, 0).totals)
+
+    def prepare(self, direction: Any) -> None:
+        """Finds, on every core, the points that `support` is sure to need."""
+        on_every_core(functools.partial(self.point, direction), self._refined_sizes[:LEAST_SIZES][::-1])
 
     def policy(self, direction: Any, size: int) -> np.ndarray:
         """The mean that gets there, by test, rival's wealth and rule's wealth."""

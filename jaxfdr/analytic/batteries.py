@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfdr.analytic.kernels import one_kernel
 from jaxfdr.models.groups import GroupLaw, Rates
 from jaxfdr.numerics import gaussian
 from jaxfdr.procedures.selectors import CutoffRule
@@ -40,8 +41,13 @@ def rates_at(groups: GroupLaw, rule: CutoffRule, ranks: Array) -> Rates:
     """The rates at the cutoff of each rank, shaped (ranks, groups)."""
     n = groups.counts.sum()
     levels = jnp.broadcast_to(rule.level(jnp.minimum(ranks, n), n), ranks.shape)
-    cutoffs = gaussian.finite_cutoff(jnp.maximum(levels, gaussian.SMALLEST_LEVEL), rule.sides)
-    return groups.rates(cutoffs, rule.sides, rule.shrinkage(jnp.ones(())))
+
+    def rates(groups: GroupLaw, levels: Array, shrinkage: Array) -> Rates:
+        cutoffs = gaussian.finite_cutoff(jnp.maximum(levels, gaussian.SMALLEST_LEVEL), rule.sides)
+        return groups.rates(cutoffs, rule.sides, shrinkage)
+
+    sums_atoms = groups.atoms.shape[1] > 1
+    return (rates if sums_atoms else one_kernel(rates))(groups, levels, rule.shrinkage(jnp.ones(())))
 
 
 def log_complement(chance: Array) -> Array:

@@ -12,10 +12,11 @@ from jax import Array
 from jaxfdr.analytic.batteries import RECIPROCAL_ERROR, Totals
 from jaxfdr.analytic.factor import integrated
 from jaxfdr.analytic.recipes import BatteryRecipe, Recipe, Recursion, bracketed_totals, require_positive_level
-from jaxfdr.analytic.refine import Refined, refine
+from jaxfdr.analytic.refine import LEAST_SIZES, Refined, refine
 from jaxfdr.core.errors import InputError
 from jaxfdr.core.metrics import Metric, Scoring, Term
 from jaxfdr.core.spec import with_array_leaves
+from jaxfdr.numerics.runtime import on_every_core
 
 _LOSSES = {"loss", "oracle_loss"}
 _COMPUTED = {*Totals._fields, *_LOSSES, "true_rejections", "non_nulls"}
@@ -125,11 +126,10 @@ def refined_metrics(
     def on_grid(size: int, model: Any, procedure: Any) -> Array:
         return _metric_values(recipe(procedure, size), model, procedure, scoring, names)
 
-    refined = refine(
-        lambda size: on_grid(size, model, procedure),
-        [size for size in sizes if size >= least_size],
-        lambda values: _allowed(values, tolerance),
-    )
+    values_on = functools.cache(lambda size: np.asarray(on_grid(size, model, procedure)))
+    sizes = [size for size in sizes if size >= least_size]
+    on_every_core(values_on, sizes[:LEAST_SIZES][::-1])
+    refined = refine(values_on, sizes, lambda values: _allowed(values, tolerance))
     shares = np.where([metric.numerator == "false_share" for metric in metrics], np.abs(refined.values), 0)
     refined = refined._replace(errors=refined.errors + RECIPROCAL_ERROR * shares)
     return refined, functools.partial(on_grid, refined.size)

@@ -7,6 +7,8 @@ import numpy as np
 
 #: What rounding can do to a long sum in float64, relative to its terms.
 ROUNDING = 1e-11
+#: Every refinement tries at least this many sizes, so they can compile and run side by side.
+LEAST_SIZES = 3
 
 
 class Refined(NamedTuple):
@@ -29,7 +31,7 @@ def refine(
     for size in sizes:
         values = np.asarray(evaluate(size))
         history.append(values)
-        if len(history) < 3:
+        if len(history) < LEAST_SIZES:
             continue
         earlier, latest = np.abs(np.diff(history[-3:], axis=0))
         errors = 2 * latest + earlier / 2 + ROUNDING * np.abs(values)

@@ -1,8 +1,11 @@
 """Upper bounds on a worst case, where the procedure's form gives one."""
 
+import contextvars
 import math
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxfdr.analytic.adversary import Adversary, Extreme, fixed_test
@@ -11,6 +14,7 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.metrics import Metric
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.numerics.gaussian import testimator
+from jaxfdr.numerics.runtime import in_float64
 from jaxfdr.procedures.base import Form
 from jaxfdr.search.minimax import priced
 from jaxfdr.search.problem import RISK_METRICS, Problem, oracle_risks
@@ -50,6 +54,17 @@ def upper_bound(problem: Problem) -> float | None:
     except InputError:
         return None
     return float(refined.values[0] + refined.errors[0])
+
+
+def bound_meanwhile(problem: Problem, pool: ThreadPoolExecutor) -> Future[float | None]:
+    """Starts `upper_bound` beside a search, which leaves a core idle whenever it compiles."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def compute() -> float | None:
+        with in_float64(device):
+            return upper_bound(problem)
+
+    return pool.submit(contextvars.copy_context().run, compute)
 
 
 def _best_prior_value(problem: Problem) -> float | None:

@@ -182,6 +182,7 @@ def feasible_set(
         adversary.require_bounded("The feasible set", *AXES)
         landing = functools.partial(_landing, adversary, tolerance, current_memo())
         with progress_bar("Computing", 10, progress) as report:
+            adversary.prepare(AXES[0])  # which compiles for the other directions too
             tangents = find_tangents(adversary, tolerance, landing, report)
             ratio = adversary.largest_ratio(tolerance)
     met = ratio.met and all(each.met for each in tangents) and len(tangents) < MOST_TANGENTS
@@ -216,6 +217,7 @@ def support(
     with jax.enable_x64(True):
         adversary = Adversary(procedure, n, versus, measure, signs)
         adversary.require_bounded("The feasible set in that direction", normal)
+        adversary.prepare(normal)
         refined = adversary.support(normal, lambda found: Extreme(tolerance * max(abs(found.value), floor)))
         point = refined._replace(values=refined.values[1:], errors=refined.errors[1:])
         # Where processes nearly tie, a grid's (X, Y) slides along the tangent, even out of the set.

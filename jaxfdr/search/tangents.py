@@ -106,8 +106,7 @@ def find_tangents(
         error = max(old.error + old.normal @ (old.point - point), old.error)
         return old._replace(point=point, error=error, size=size, slide=0)
 
-    # The first goes alone, and compiles for the rest.
-    found = [tangent(0.0), *on_every_core(tangent, np.arange(1, 8) * math.tau / 8)]
+    found = on_every_core(tangent, np.arange(8) * math.tau / 8)
     closed: set[tuple[float, ...]] = set()
     while len(found) < MOST_TANGENTS:
         chords = [chord for chord in _chords(found) if _may_bulge(*chord) and _ends(*chord) not in closed]

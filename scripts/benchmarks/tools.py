@@ -160,18 +160,33 @@ def _command_lines(folder):
     yield "run, 3 cells", ["run", str(study), "--out", "out"]
 
 
-def commands():
-    def run(arguments, cache):
+def _first_and_again(name, arguments):
+    def run(cache):
         with tempfile.TemporaryDirectory() as workplace:
-            environment = os.environ | {"XDG_CACHE_HOME": cache, "PYTHONPATH": os.getcwd()}
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONPATH": os.getcwd()}
             command = [sys.executable, "-m", "jaxfdr", *arguments]
             subprocess.run(command, env=environment, cwd=workplace, capture_output=True, check=True)
 
-    def row(name, arguments):
-        with tempfile.TemporaryDirectory() as cache:
-            first, *again = (once(partial(run, arguments, cache)) for _ in range(3))
-        return name, first, min(again)
+    with tempfile.TemporaryDirectory() as cache:
+        first, *again = (once(partial(run, cache)) for _ in range(3))
+    return name, first, min(again)
 
+
+def commands():
     with tempfile.TemporaryDirectory() as folder:
-        rows = (row(*line) for line in _command_lines(folder))
+        rows = (_first_and_again(*line) for line in _command_lines(folder))
         print_table("The command line, in seconds", ["Command", "First time", "Again"], rows)
+
+
+def first_searches():
+    universal, ball = [repr(UNIVERSAL), "--n", "1000"], ["--within", "LpBall(1, 0.05)", "--objective", "risk"]
+    rival = ["--versus", "AlphaInvesting(Geometric(0.1), 0.5, 0.5)", "--tolerance", "0.01"]
+    lines = {
+        "worst-case, universal": ["worst-case", *universal],
+        "worst-case, universal in a ball": ["worst-case", *universal, *ball],
+        "worst-case, BH": ["worst-case", "BH(0.1)", "--n", "1000"],
+        "feasible-set, universal": ["feasible-set", *universal],
+        "feasible-set, two rules, n = 20": ["feasible-set", repr(UNIVERSAL), "--n", "20", *rival],
+    }
+    rows = (_first_and_again(*line) for line in lines.items())
+    print_table("Searches from the command line, in seconds", ["Command", "First time", "Again"], rows)
