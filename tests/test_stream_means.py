@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxfdr.analytic.kernels import one_kernel
+from jaxfdr.analytic.kernels import kernels_allowed, one_kernel
 from jaxfdr.analytic.stream_means import risk_on_fixed_grid, risks_after_change, stream_risk
 from jaxfdr.analytic.wealth_grid import make_grid, node_placement, wealth_range
 from tests.helpers import UNIVERSAL
@@ -19,7 +19,8 @@ def test_gradient_and_single_changes_match_direct_evaluation(x64):
     step = 1e-5 * np.eye(6)
     differences = [(stream_risk(grid, MEANS + h) - stream_risk(grid, MEANS - h)) / 2e-5 for h in step]
     for risk in (stream_risk, risk_on_fixed_grid):
-        np.testing.assert_allclose(jax.jit(jax.grad(risk, 1))(grid, MEANS), differences, atol=1e-7)
+        with kernels_allowed(False):
+            np.testing.assert_allclose(jax.jit(jax.grad(risk, 1))(grid, MEANS), differences, atol=1e-7)
     heights = np.array([0.0, 2.0])
     direct = [[stream_risk(grid, np.where(np.arange(6) == at, h, MEANS)) for h in heights] for at in range(6)]
     np.testing.assert_allclose(risks_after_change(grid, MEANS, heights), direct, rtol=1e-10)

@@ -13,6 +13,10 @@ from jax import Array, lax
 
 from jaxfdr.numerics.runtime import as_one_kernel, current_device
 
+#: Derivatives must be traced under `kernels_allowed(False)`, as they give a kernel arguments that it may
+#: never read. `jit` keeps its traces under the two settings apart.
+kernels_allowed = jax.make_user_context(True)
+
 
 def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """`as_one_kernel` on a CPU, for a function that takes every traced array as an argument.
@@ -27,7 +31,8 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if current_device().platform != "cpu" or not all(map(jnp.size, jax.tree.leaves(arguments))):
+        is_wanted = kernels_allowed.value and current_device().platform == "cpu"
+        if not is_wanted or not all(map(jnp.size, jax.tree.leaves(arguments))):
             return function(*arguments)
         # XLA aborts the process over an argument that its simplified kernel never reads. The barriers
         # keep it from folding a constant into the kernel, and from dropping the reads as unused.

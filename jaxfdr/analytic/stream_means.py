@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr.analytic.kernels import one_kernel
+from jaxfdr.analytic.kernels import kernels_allowed, one_kernel
 from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.numerics.gaussian import testimator
 from jaxfdr.numerics.runtime import tuned_jit
@@ -65,7 +65,8 @@ def _risk_and_slopes(grid: WealthGrid, means: Array) -> tuple[Array, Array]:
 def risk_on_fixed_grid(grid: WealthGrid, means: Array) -> Array:
     """`stream_risk` with its slope in the non-zero means alone, which takes just one pass each way."""
     fixed = lax.stop_gradient(means)
-    total, slopes = _risk_and_slopes(grid, fixed)
+    with kernels_allowed(True):  # no derivative passes through this one
+        total, slopes = _risk_and_slopes(grid, fixed)
     return total + slopes.sum(1) @ (means - fixed)
 
 

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxfdr.analytic.factor import OverFactor
 from jaxfdr.analytic.figures import refined_metrics
+from jaxfdr.analytic.kernels import kernels_allowed
 from jaxfdr.analytic.recipes import Chain
 from jaxfdr.analytic.refine import Refined, error_note
 from jaxfdr.core import checks
@@ -65,7 +66,8 @@ def _differentiable(model: BaseModel, procedure: Procedure, scoring: Scoring, to
             jacobian = (jax.jacfwd if forward else jax.jacrev)(
                 lambda values: function(*eqx.combine(values, with_array_leaves(fixed)))
             )
-            slopes = jax.device_get(jacobian(with_array_leaves(primals[0])))
+            with kernels_allowed(False):
+                slopes = jax.device_get(jacobian(with_array_leaves(primals[0])))
         pairs = zip(jax.tree.leaves(slopes), jax.tree.leaves(tangents), strict=True)
         change = sum(jnp.tensordot(slope, step, jnp.ndim(step), precision="highest") for slope, step in pairs)
         return jnp.asarray(refined.values), jnp.asarray(change)

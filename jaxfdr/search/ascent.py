@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxfdr.analytic.figures import needs_losses_alone
+from jaxfdr.analytic.kernels import kernels_allowed
 from jaxfdr.analytic.recipes import Chain, Recipe, Recursion
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.priors import Prior
@@ -80,10 +81,11 @@ class _Ascent:
     def _exact_risks(self, heights: Any, counts: Array) -> list[Array]:
         pairs = zip(self.recipes or [], self.procedures, strict=True)
         problem = self.problem
-        if not problem.is_prior:
-            return [recipe.loss_of_means(procedure, heights) for recipe, procedure in pairs]
-        model = Prior(problem.n, *self._law(heights, counts))
-        return [recipe.loss(procedure, model) for recipe, procedure in pairs]
+        with kernels_allowed(False):
+            if not problem.is_prior:
+                return [recipe.loss_of_means(procedure, heights) for recipe, procedure in pairs]
+            model = Prior(problem.n, *self._law(heights, counts))
+            return [recipe.loss(procedure, model) for recipe, procedure in pairs]
 
     def _simulated_risks(self, heights: Array, counts: Array, step: Array) -> list[Array]:
         n = self.problem.n
