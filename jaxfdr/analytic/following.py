@@ -33,7 +33,7 @@ class _Bins(NamedTuple):
     size: Any
     splits: Any
 
-    def index(self, wealths: list[Array]) -> Array:
+    def locate(self, wealths: list[Array]) -> Array:
         """The bin of each path, with the last rule's running fastest."""
         along = map(self._along, self.log_nodes, wealths)
         index = next(along)
@@ -86,7 +86,7 @@ def _chances(bellman: BellmanProblem, means: Array, levels: list[Array]) -> tupl
 @one_kernel
 def _deposit(bins: _Bins, law: _Law, masses: Array, wealths: list[Array]) -> tuple[Array, Array, _Law]:
     """The rows that these paths add to, what they add, and the law's new ends."""
-    index, kept = bins.index(wealths), jnp.abs(masses) > _NEGLIGIBLE
+    index, kept = bins.locate(wealths), jnp.abs(masses) > _NEGLIGIBLE
     moments = jnp.stack([masses, *(masses * wealth for wealth in wealths)], axis=1)
     low = jnp.minimum(law.low, jnp.where(kept, index, law.low).min())
     high = jnp.maximum(law.high, jnp.where(kept, index, law.high).max())
