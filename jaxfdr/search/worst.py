@@ -1,5 +1,6 @@
 """`worst_case` and `maximize`."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -15,7 +16,13 @@ from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.models.noise import Noise
 from jaxfdr.models.sets import Constraint
 from jaxfdr.procedures.base import Procedure
-from jaxfdr.search.bounds import ADAPTIVE_TOLERANCE, adaptive_value, bounded_adversary, upper_bound
+from jaxfdr.search.bounds import (
+    ADAPTIVE_TOLERANCE,
+    adaptive_value,
+    bound_meanwhile,
+    bounded_adversary,
+    upper_bound,
+)
 from jaxfdr.search.climb import Climb, search
 from jaxfdr.search.feasible import NEAR_TIE, process_for, signs_note
 from jaxfdr.search.mean_space import objective_of
@@ -63,8 +70,11 @@ def worst_case(
     with jax.enable_x64(True), progress_bar("Searching", 1, progress) as report:
         if problem.over == "adaptive":
             return adaptive_worst_case(problem)
-        found = search(objective_of(problem, seed), starts, optimizer, report)
-        return searched_worst_case(problem, found, seed)
+        scored = objective_of(problem, seed)
+        with ThreadPoolExecutor(1) as pool:
+            bound = bound_meanwhile(problem, pool)
+            found = search(scored, starts, optimizer, report)
+        return searched_worst_case(problem, found, seed, bound)
 
 
 def maximize(
@@ -112,8 +122,10 @@ def adaptive_worst_case(problem: Problem) -> WorstCase:
     return WorstCase(tuple(rows), note, model, problem.procedure, rows[0].high, (), answer=answer)
 
 
-def searched_worst_case(problem: Problem, found: list[Climb], seed: int) -> WorstCase:
-    """The result of a search for a problem's worst model."""
+def searched_worst_case(
+    problem: Problem, found: list[Climb], seed: int, bound: Future[float | None] | None = None
+) -> WorstCase:
+    """The result of a search for a problem's worst model. `bound` is its upper bound, if that was begun."""
     spikes = len(found[0].point.heights) if problem.over == "means" else 0
     if spikes > 0.9 * LONGEST_VECTOR and problem.most_spikes > LONGEST_VECTOR:
         raise InputError(f"The worst means have over {LONGEST_VECTOR:,} spikes; search over priors instead.")
@@ -121,4 +133,5 @@ def searched_worst_case(problem: Problem, found: list[Climb], seed: int) -> Wors
         heights, counts, _ = found[0].point
         used = Candidate(heights[counts > 0], counts[counts > 0], None)
         found = [found[0]._replace(point=used), *found[1:]]
-    return winner(objective_of(problem, seed), found, f"worst case{_scope(problem)}", upper_bound(problem))
+    limit = bound.result() if bound else upper_bound(problem)
+    return winner(objective_of(problem, seed), found, f"worst case{_scope(problem)}", limit)

@@ -21,6 +21,7 @@ SECTIONS = {
         files.files,
         tools.study,
         tools.commands,
+        tools.first_searches,
     )
 }
 
