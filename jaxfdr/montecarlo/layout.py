@@ -135,7 +135,7 @@ def _battery_layout(n: int, demand: Demand) -> Layout:
     capacity = _capacity(demand)
     if capacity <= 4096:
         return Layout(128, 32, capacity)
-    return Layout(16, 512, capacity) if capacity <= 16384 else Layout(1, 8192, capacity)
+    return Layout(16, 512, capacity) if capacity <= 1 << 17 else Layout(1, 8192, capacity)
 
 
 def _stream_layout(demand: Demand, replicates: int) -> Layout:
