@@ -110,8 +110,7 @@ class Objective:
         """The relative gain that makes a move worth taking, from the first point to any other given."""
         return EXACT_GAIN if self.is_exact(points[0]) else SIMULATED_GAIN
 
-    @staticmethod
-    def replicates(effort: int, tests: int) -> int:
+    def replicates(self, effort: int, tests: int) -> int:
         return effort // min(max(tests, _LEAST_TESTS), _MOST_TESTS)
 
     def fresh(self, point: Any) -> Simulation:

@@ -30,6 +30,7 @@ _HOPELESS = 3  # standard errors behind the leader
 _SURVIVORS = 4  # one in this many goes on to the next heat
 _LEAST_GAIN = 2e-3
 _MOST_TESTS_DRAWN = 512
+_LEAST_WHOLE_TESTS = 4096
 
 
 class RacedObjective(SimulatedObjective):
@@ -47,6 +48,11 @@ class RacedObjective(SimulatedObjective):
         is_penalized = any(each.form is Form.PENALIZED for each in problem.procedures)
         if (problem.n > _MOST_TESTS_DRAWN or leaves_one_out(problem)) and not is_penalized:
             self.method = "counts" if problem.is_countable() else self.method
+
+    def replicates(self, effort: int, tests: int) -> int:
+        # A rule that takes whole batteries may fit a model to each, which its number of tests does not show.
+        is_whole = any(each.form is Form.WHOLE for each in self.problem.procedures)
+        return super().replicates(effort, max(tests, _LEAST_WHOLE_TESTS * is_whole))
 
     def is_exact(self, point: Any) -> bool:
         return False
