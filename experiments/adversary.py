@@ -14,4 +14,6 @@ def run(gallery: Gallery) -> None:
             worst = jf.worst_case(jf.BH(Q, sides=sides), n, objective="fdr", dependence="factor", starts=1)
             points.append(point(label, "FDR / q", worst.rows[0], Q, n=n) | {"model": repr(worst.model)})
     if points:  # a search has no smoke size, and the tests run one
-        gallery.lines("adversary", points, "n", f"The worst FDR found for BH(q={Q}) under common factors")
+        gallery.lines(
+            "adversary", points, "n", f"The worst FDR found for BH(q={Q}) under common factors", log="x"
+        )

@@ -100,6 +100,7 @@ def test_check_passes_and_names_the_device_and_its_speed(cli):
 
 
 @pytest.mark.parametrize("path", ["tail", "dense", "auto"])
+@pytest.mark.slow
 def test_check_finds_noise_that_is_one_percent_too_wide(cli, monkeypatch, path):
     def faulty(model, *arguments, sound=jf.simulate, **options):
         sigma = 1.01 if options["method"] == path else 1.0

@@ -147,6 +147,7 @@ def test_every_form_of_rule_agrees_with_the_dense_path(kind, procedures):
     ("kind", "procedures"),
     [(3, jf.BH(0.3)), (4, jf.Hochberg(0.3, sides=1)), (1, [jf.BY(0.5), jf.SoftThreshold(2)])],
 )
+@pytest.mark.slow
 def test_leaving_one_out_agrees_too(kind, procedures):
     assert_paths_agree(random_model(np.random.default_rng(kind), kind), procedures)
 

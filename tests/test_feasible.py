@@ -78,6 +78,7 @@ def test_a_two_point_path_is_the_exact_risk():
 
 
 @pytest.mark.parametrize(("n", "versus"), [(200, None), (40, GEOMETRIC)])
+@pytest.mark.slow
 def test_simulating_the_worst_process_gives_its_risks(n, versus):
     worst = jf.worst_case(UNIVERSAL, n, over="adaptive", versus=versus)
     simulated = jf.simulate(parse(repr(worst.model)), [UNIVERSAL, versus or UNIVERSAL], 50_000)

@@ -81,6 +81,7 @@ def test_a_free_form_rule_beats_the_best_geometric_one():
     assert free.plot().axes[0].get_xlabel() == "iteration"
 
 
+@pytest.mark.slow
 def test_a_tight_high_moment_bound():
     row = jf.least_favorable(jf.LpBall(4, 0.001)).get("risk")
     assert 0.999e-6 < row.low <= row.high < 1.01e-6

@@ -115,6 +115,7 @@ def test_no_equal_spikes_are_worse(procedure, noise):
 @pytest.mark.parametrize(
     "within", [jf.Box(1.5), jf.L0Ball(3), jf.LpBall(1, 0.2), jf.WeakLpBall(1, 0.1)], ids=repr
 )
+@pytest.mark.slow
 def test_the_winner_is_in_its_set(within, over):
     procedure = UNIVERSAL if over == "means" else jf.HardThreshold(2)
     result = jf.worst_case(procedure, 30, over=over, within=within, objective="risk", starts=1)
@@ -334,6 +335,7 @@ def test_starts_follow_the_signs_of_any_noise(x64):
 
 
 @pytest.mark.parametrize("over", ["means", "prior"])
+@pytest.mark.slow
 def test_a_one_sided_rule_misses_every_negative_mean(over):
     result = jf.worst_case(jf.BH(0.1, sides=1), 20, over=over, within=jf.Box(8), starts=1)
     assert result.value == pytest.approx((1 + 20 * 64) / (1 + 20))
@@ -365,6 +367,7 @@ NULL_RISK = stats.norm.sf(2) + 2 * stats.norm.pdf(2)
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_the_signed_search_meets_its_upper_bound(options, truth):
     result = jf.worst_case(ONE_SIDED, 20, **{"objective": "risk"} | options)
     assert result.value <= result.upper_bound < 1.002 * result.value

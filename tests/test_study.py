@@ -411,6 +411,7 @@ def pair(folder, text=LONG, leader="", follower="", **environment):
     ]
 
 
+@pytest.mark.slow
 def test_a_killed_or_interrupted_run_resumes_to_the_same_table(run, tmp_path):
     for stop in (signal.SIGKILL, signal.SIGINT):
         await_a_new_save(tmp_path, process := start(tmp_path))

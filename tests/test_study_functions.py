@@ -248,9 +248,9 @@ def test_apply_takes_a_function_and_a_seed(own, cli):
     assert first == again != other
 
 
-def test_a_missing_module_and_a_function_to_tune_get_one_line(own, cli):
+def test_a_missing_module_and_an_unknown_setting_get_one_line(own, cli):
     assert "needs --module" in cli("simulate", "Spikes(20, 0, 0)", "mine")[2]
-    assert "mine has none" in cli("tune", "mine", "--n", 5, "--module", own.module)[2]
+    assert "use q" in cli("tune", "mine", "--n", 5, "--parameter", "psi", "--module", own.module)[2]
 
 
 def test_an_error_in_a_function_is_one_message_with_the_replicate(own, cli):

@@ -173,6 +173,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("text", CASES.values(), ids=CASES)
+@pytest.mark.slow
 def test_a_cell_has_another_key_exactly_when_its_code_does_something_else(project, text):
     first = project.keys(text)
     project.set(2)
