@@ -80,6 +80,7 @@ def _false_shares(axes: Any, result: Any) -> None:
     axes.hist(shares, edges, weights=counts / counts.sum(), color=_COLOUR, log=True, rwidth=0.85)
     fdr = result.get("fdr").estimate
     axes.axvline(fdr, label=f"its mean, the FDR: {fdr:.4g}", **line(1))
+    axes.set_ylim(0.5 / counts.sum(), 2)  # a fitted log axis would make the least bar look empty
     axes.set(xlabel="false discovery proportion", ylabel=f"share of {int(counts.sum()):,} replicates")
     axes.legend(fontsize=8)
 
