@@ -6,7 +6,8 @@ from scipy import stats
 from scipy.stats import norm
 
 import jaxfdr as jf
-from jaxfdr.analytic.adversary import Extreme
+from jaxfdr.analytic.adversary import Adversary, Extreme
+from jaxfdr.analytic.bellman import policy_totals
 from jaxfdr.analytic.refine import refine
 from jaxfdr.core.text import parse
 from jaxfdr.search.tangents import distinct, find_tangents
@@ -210,9 +211,13 @@ class Disc:
 
 
 def test_a_point_that_slides_out_of_the_set_is_found_again():
-    tangents = find_tangents(Disc(), 1e-3, lambda tangent: (tangent.normal, 8), lambda _: None)
+    def landing(tangent, slide):
+        along = np.array([-tangent.normal[1], tangent.normal[0]])
+        return tangent._replace(point=tangent.normal + slide * along, slide=slide)
+
+    tangents = find_tangents(Disc(), 1e-3, landing, lambda _: None)
     vertices = np.array([each.point for each in distinct(tangents)])
-    np.testing.assert_allclose(np.hypot(*vertices.T), 1)
+    np.testing.assert_allclose(np.hypot(*vertices.T), 1, atol=1e-3)
     midpoints = (vertices + np.roll(vertices, 1, axis=0)) / 2
     assert np.hypot(*midpoints.T).min() > 1 - 3e-3
 
@@ -247,3 +252,13 @@ def test_following_a_policy_agrees_with_every_path_and_compiles_once(x64, compil
     compilations.clear()
     np.testing.assert_allclose(second.reached(1e-9).values, by_paths(second, 0, 0.5), rtol=1e-7)
     assert not compilations
+
+
+def test_every_grid_of_one_rule_runs_in_one_compiled_program(x64, compilations):
+    """A policy that is kept in several stretches must be the one that reaches the point."""
+    adversary = Adversary(jf.AlphaInvesting(omega=0.5), 601)
+    adversary.point((-3, 1), 32)
+    compilations.clear()
+    point, policy = adversary.point((-3, 1), 512), adversary.policy((-3, 1), 512)
+    assert not compilations
+    np.testing.assert_allclose(policy_totals(adversary.bellman(512), policy), point, rtol=1e-6)

@@ -79,19 +79,29 @@ class AdaptiveMeans(EvidenceModel):
     def _adversary(self) -> Adversary:
         return Adversary(self.against, self.n, self.versus, self.measure, self.signs)
 
-    def reached(self, tolerance: float) -> Refined:
-        """The (X, Y) that a simulation of this process averages, to a `tolerance` relative to 1 + each."""
+    def reached(self, tolerance: float, slide: float = 0) -> Refined:
+        """The (X, Y) that a simulation of this process averages, to a `tolerance` relative to 1 + each.
+
+        At right angles to `direction`, it may also be off by as much as `slide`.
+        """
         rules = with_array_leaves(self.watched)
         most = min(_MOST_BINS, _MOST_BIN_STEPS // self.n)
         splits = [each for each in _SPLITS if (each * self.grid) ** len(rules) <= most]
+        normal = self.direction / np.linalg.norm(self.direction)
 
         def evaluate(splits: int) -> np.ndarray:
             points = [follow(bellman, rules, self._wealths, splits, policy) for policy in self._means]
-            return points[0] + self.share * (points[-1] - points[0])
+            point = points[0] + self.share * (points[-1] - points[0])
+            return np.append(point, normal @ point)
+
+        def allowed(found: np.ndarray) -> np.ndarray:
+            each = tolerance * (1 + found[:2])
+            return np.append(np.maximum(each, slide * np.abs(normal[::-1])), np.abs(normal) @ each)
 
         with jax.enable_x64(True):
             bellman = self._adversary().bellman(self.grid)
-            return refine(evaluate, splits if len(splits) > 2 else (1, 2, 3), lambda at: tolerance * (1 + at))
+            refined = refine(evaluate, splits if len(splits) > 2 else (1, 2, 3), allowed)
+        return refined._replace(values=refined.values[:2], errors=refined.errors[:2])
 
     @property
     def watched(self) -> list[AlphaInvesting]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxfdr.analytic.bellman import BellmanProblem, FixedTest, Solution, solve
+from jaxfdr.analytic.bellman import BellmanProblem, FixedTest
+from jaxfdr.analytic.induction import best_point, best_policy
 from jaxfdr.analytic.refine import LEAST_SIZES, Refined, refine
 from jaxfdr.analytic.wealth_grid import (
     GRID_SIZES,
@@ -152,17 +153,10 @@ class Adversary:
             return make_grid(self._rules[1], self._placements[1](size))
         return None if self.versus is None else fixed_test(with_array_leaves(self.versus), np.float64(self.n))
 
-    def _solve(self, direction: Any, size: int, kept_steps: int) -> Solution:
-        bellman = self.bellman(size)
-        # The heights are refined along with the wealths: 16 more to each span of 12 with each doubling.
-        spans = math.ceil((bellman.highest_cutoff(np) + 5) / 12)
-        heights = 16 * spans * (size.bit_length() - 2)
-        return solve(bellman, np.asarray(direction, float), np.int64(self.n), heights, kept_steps)
-
     def point(self, direction: Any, size: int) -> np.ndarray:
         """The (X, Y) that goes furthest in `direction`."""
         inputs = "point", self.procedure, np.asarray(direction, float), size
-        return self._memo.recall(inputs, lambda: self._solve(direction, size, 0).totals)
+        return self._memo.recall(inputs, lambda: best_point(self.bellman(size), direction, self.n))
 
     def prepare(self, direction: Any) -> None:
         """Finds, on every core, the points that `support` is sure to need."""
@@ -170,7 +164,7 @@ class Adversary:
 
     def policy(self, direction: Any, size: int) -> np.ndarray:
         """The mean that gets there, by test, rival's wealth and rule's wealth."""
-        return np.asarray(self._solve(direction, size, self.n).policy)
+        return best_policy(self.bellman(size), direction, self.n)
 
     def support(self, direction: Any, allowed: Callable[[Extreme], Extreme]) -> Refined:
         """The `Extreme` of a X + b Y, refined until its errors are `allowed`."""

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfdr.analytic.bellman import BellmanProblem
-from jaxfdr.analytic.kernels import one_kernel
-from jaxfdr.analytic.wealth_grid import GRID_SIZES, IN_BOUNDS
+from jaxfdr.analytic.kernels import one_kernel, padded, room_for
+from jaxfdr.analytic.wealth_grid import GRID_SIZES, IN_BOUNDS, POOREST
 from jaxfdr.numerics import elementary, gaussian
 from jaxfdr.numerics.runtime import computed_once, tuned_jit
 from jaxfdr.procedures.investing import AlphaInvesting
@@ -76,7 +76,9 @@ class _Law(NamedTuple):
 @one_kernel
 def _chances(bellman: BellmanProblem, means: Array, levels: list[Array]) -> tuple[Array, Array]:
     """The chances that all rules reject, the higher level alone, and none; and what the test adds."""
-    test = bellman.terms(means, [gaussian.finite_cutoff(level, bellman.rule.sides) for level in levels])
+    held = (jnp.maximum(level, POOREST) for level in levels)
+    cutoffs = [gaussian.finite_cutoff(level, bellman.rule.sides, gaussian.precise_cutoff) for level in held]
+    test = bellman.terms(means, cutoffs)
     powers = [test.power]
     if len(levels) == 2:
         powers = [jnp.minimum(test.power, test.rival_power), jnp.maximum(test.power, test.rival_power)]
@@ -132,10 +134,6 @@ def _advance(
     return lax.fori_loop(0, tests, step, law)
 
 
-def _padded(values: np.ndarray, length: int) -> np.ndarray:
-    return np.pad(values.ravel(), (0, length - values.size))
-
-
 def follow(
     bellman: BellmanProblem,
     rules: list[AlphaInvesting],
@@ -146,8 +144,8 @@ def follow(
     """(X, Y) under a mean for each test and state, with the cell of each rule's `nodes` cut into `splits`."""
     size, logs = len(nodes[0]), list(map(np.log, nodes))
     shape = [size * splits] * len(rules)
-    room = max(_LEAST_ROOM, 8 ** math.ceil(math.log2(math.prod(shape)) / 3))
-    bins = _Bins([_padded(each, GRID_SIZES[-1]) for each in logs], np.int32(size), np.int32(splits))
+    room = room_for(math.prod(shape), _LEAST_ROOM)
+    bins = _Bins([padded(each, GRID_SIZES[-1]) for each in logs], np.int32(size), np.int32(splits))
     wealths = [float(rule.w0) for rule in rules]
     places = [
         np.interp(math.log(wealth), each, np.arange(size)) for wealth, each in zip(wealths, logs, strict=True)
@@ -161,5 +159,5 @@ def follow(
     stretch = room // policy[0].size
     for first in range(0, len(policy), stretch):
         means = policy[first : first + stretch]
-        law = _advance(bare, rules, bins, law, _padded(means, room), np.int32(len(means)))
+        law = _advance(bare, rules, bins, law, padded(means.ravel(), room), np.int32(len(means)))
     return np.asarray(law.totals)

@@ -4,11 +4,13 @@ On a CPU, XLA takes about as long over a small kernel as over a large one, and a
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxfdr.numerics.runtime import as_one_kernel, current_device
@@ -40,3 +42,15 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return lax.optimization_barrier(as_one_kernel(reading_all)(*hidden))[0]
 
     return call
+
+
+def room_for(length: int, least: int) -> int:
+    """A length to pad to. Few are in use, as each compiles."""
+    return least * 8 ** max(0, math.ceil(math.log2(length / least) / 3))
+
+
+def padded(values: Any, length: int) -> np.ndarray:
+    """With zeros after the last axis, to this length."""
+    longer = np.zeros((*values.shape[:-1], length), values.dtype)
+    longer[..., : values.shape[-1]] = values
+    return longer

@@ -25,7 +25,7 @@ from jaxfdr.procedures.investing import AlphaInvesting
 GRID_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
 #: The size for work that is not refined, such as a search's scores.
 WORKING_SIZE = 128
-_POOREST = 1e-300
+POOREST = 1e-300
 _POOREST_CUTOFF = 37  # about the cutoff at that level
 NEVER_REJECTED = 28  # a mean that is 9 below that cutoff
 _TOP_MARGIN = 0.2  # in log wealth
@@ -148,7 +148,7 @@ def _successors(procedure: AlphaInvesting, wealth: Array) -> tuple[Array, Array]
     level = procedure.level(wealth)
     # No level reaches a p-value of 2, and every level reaches 0.
     missed, rejected = (procedure.update(wealth, level, jnp.full_like(level, p)) for p in (2, 0))
-    return jnp.maximum(missed, _POOREST), jnp.maximum(rejected, _POOREST)
+    return jnp.maximum(missed, POOREST), jnp.maximum(rejected, POOREST)
 
 
 @jax.jit
@@ -187,7 +187,7 @@ def node_placement(procedure: AlphaInvesting, ends: np.ndarray) -> Callable[[int
     # Wealth cannot grow at level 1, so paths pile up below that kink, and no cubic may straddle it.
     capped = moves_at(procedure, np.exp(ends + _TOP_MARGIN)).level[1] >= 1
     top = ends[1] + (0 if capped else min(margin, _TOP_MARGIN))
-    fine = np.linspace(max(ends[0] - margin, math.log(_POOREST)), top, _FINE_POINTS)
+    fine = np.linspace(max(ends[0] - margin, math.log(POOREST)), top, _FINE_POINTS)
     wealth = np.exp(fine)
     cutoffs = moves_at(procedure, wealth).cutoff.clip(min=-9)
     steps = np.abs(np.diff(cutoffs)) + np.diff(np.log(wealth + float(procedure.omega)))

@@ -6,6 +6,7 @@ up to 1e15 tests, and are several times as fast on a CPU as JAX's own.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -45,7 +46,7 @@ def cutoff(level: Array, sides: int) -> Array:
     return -ndtri(level / sides)
 
 
-def finite_cutoff(level: Any, sides: int) -> Array:
+def finite_cutoff(level: Any, sides: int, cutoff: Callable[..., Array] = cutoff) -> Array:
     """`cutoff`, with a number below every mean for one side at level 1, where -inf makes a risk NaN."""
     below_one = cutoff(jnp.minimum(level, 1 - 2.0**-53), sides)
     return below_one if sides == 2 else jnp.where(level >= 1, -1e12, below_one)
@@ -59,27 +60,35 @@ class TestTerms(NamedTuple):
     kept: Array
 
 
-def test_terms(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> TestTerms:
+def _tail_and_density(z: Array) -> tuple[Array, Array]:
+    return upper_tail(z), density(z)
+
+
+def test_terms(
+    mean: Any, threshold: Any, sides: int, shrink: Any = 0, normal: Callable[..., Any] = _tail_and_density
+) -> TestTerms:
     """For y ~ N(mean, 1), which is moved toward 0 by `shrink` when its score reaches `threshold`."""
     mean, threshold = aligned(mean, threshold)
     # Both the power and its complement come from a small tail, so mean² × miss never cancels.
     near = threshold - score(mean, sides)
-    small = upper_tail(jnp.where(near > 0, near, -near))
+    small, height = normal(jnp.where(near > 0, near, -near))
     power = jnp.where(near > 0, small, 1 - small)
     miss = jnp.where(near > 0, 1 - small, small)
-    edges = (near - 2 * shrink) * density(near)
+    edges = (near - 2 * shrink) * height
     if sides == 2:
         far = threshold + jnp.abs(mean)
-        beyond = upper_tail(far)
+        beyond, height = normal(far)
         power, miss = power + beyond, miss - beyond
-        edges = edges + (far - 2 * shrink) * density(far)
+        edges = edges + (far - 2 * shrink) * height
     return TestTerms(power, miss, edges + (1 + shrink * shrink) * power)
 
 
-def testimator(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> tuple[Array, Array]:
+def testimator(
+    mean: Any, threshold: Any, sides: int, shrink: Any = 0, normal: Callable[..., Any] = _tail_and_density
+) -> tuple[Array, Array]:
     """The power and squared-error risk of that estimator, which is 0 when the test does not reject."""
     mean, threshold = aligned(mean, threshold)
-    terms = test_terms(mean, threshold, sides, shrink)
+    terms = test_terms(mean, threshold, sides, shrink, normal)
     return terms.power, mean * mean * terms.miss + terms.kept
 
 
@@ -138,6 +147,16 @@ def _mills_ratio(z: Array) -> Array:
 def precise_tail(z: Array) -> Array:
     """`upper_tail` of a float64 that is at least 0."""
     return precise_density(z) * _mills_ratio(z)
+
+
+def _precise_tail_and_density(z: Array) -> tuple[Array, Array]:
+    height = computed_once(precise_density(z))
+    return computed_once(height * _mills_ratio(z)), height
+
+
+def precise_testimator(mean: Any, threshold: Any, sides: int, shrink: Any = 0) -> tuple[Array, Array]:
+    """`testimator` in float64."""
+    return testimator(mean, threshold, sides, shrink, _precise_tail_and_density)
 
 
 def precise_cutoff(level: Array, sides: int) -> Array:

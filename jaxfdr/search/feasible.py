@@ -21,7 +21,7 @@ from jaxfdr.core.results import Result, Row, bracketed
 from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.investing import AlphaInvesting
-from jaxfdr.search.tangents import MOST_TANGENTS, Tangent, distinct, find_tangents, outer_polygon
+from jaxfdr.search.tangents import MOST_TANGENTS, Tangent, distinct, find_tangents, outer_polygon, slide_of
 
 #: A set that is bounded in these directions is bounded, as no risk is negative.
 AXES = (1, 0), (0, 1)
@@ -47,26 +47,34 @@ def _process_on(size: int, adversary: Adversary, direction: Any, **mixture: Any)
 
 
 def process_for(
-    adversary: Adversary, direction: Any, target: np.ndarray, coarsest: int, tolerance: float
+    adversary: Adversary,
+    direction: Any,
+    target: np.ndarray,
+    coarsest: int,
+    tolerance: float,
+    slide: float = 0,
 ) -> tuple[AdaptiveMeans, Refined]:
     """A process that goes as far in `direction` as the point `target`, and its own (X, Y)."""
     for size in adversary.sizes[adversary.sizes.index(coarsest) :]:
         process = _process_on(size, adversary, direction)
-        reached = process.reached(tolerance)
+        reached = process.reached(tolerance, slide)
         if direction @ (target - reached.values) <= tolerance * np.abs(direction) @ (1 + target) / 2:
             return process, reached
     return process, reached._replace(met=False)
 
 
-def _landing(adversary: Adversary, tolerance: float, memo: Memo, tangent: Tangent) -> tuple[np.ndarray, int]:
-    """The point that an actual process reaches on the tangent's line, and the grid of that process."""
+def _landing(adversary: Adversary, tolerance: float, memo: Memo, tangent: Tangent, slide: float) -> Tangent:
+    """The tangent at the point that an actual process reaches on its line, with that process's grid."""
 
     def compute() -> list[float]:
-        process, reached = process_for(adversary, tangent.normal, tangent.point, tangent.size, tolerance)
-        return [*reached.values, process.grid]
+        process, reached = process_for(
+            adversary, tangent.normal, tangent.point, tangent.size, tolerance, slide
+        )
+        left = slide_of(reached.values, reached.errors, tolerance) if reached.met else 0
+        return [*reached.values, process.grid, left]
 
-    found = memo.recall(("landing", adversary.procedure, tangent.normal), compute)
-    return found[:2], int(found[2])
+    found = memo.recall(("landing", adversary.procedure, tangent.normal, float(slide)), compute)
+    return tangent._replace(point=found[:2], size=int(found[2]), slide=found[3])
 
 
 def _mixture_near(

@@ -66,22 +66,31 @@ def _ends(first: Tangent, second: Tangent) -> tuple[float, ...]:
     return *first.point, *second.point
 
 
-def _doubtful(tangents: list[Tangent], tolerance: float) -> list[int]:
-    """Which vertices may have slid out of the set: the faster a chord leaves their line, the sooner."""
-    doubtful = set()
+def _doubtful(tangents: list[Tangent], tolerance: float) -> dict[int, float]:
+    """The vertices that may have slid out of the set, each with a slide that would be safe.
+
+    The faster a chord leaves a vertex's line, the less that is.
+    """
+    safe: dict[tuple[float, ...], float] = {}
     for first, second in _chords(tangents):
         chord = _normal(_chord_angle(first, second))
         for end in (first, second):
             drift = end.slide * abs(chord @ _normal(end.angle + math.pi / 2))
-            if drift > tolerance * _scale(chord, end.point):
-                doubtful.add(tuple(end.point))
-    return [index for index, each in enumerate(tangents) if each.slide and tuple(each.point) in doubtful]
+            allowed = tolerance * _scale(chord, end.point)
+            if drift > allowed:
+                safe[*end.point] = min(end.slide * allowed / drift / 2, safe.get((*end.point,), math.inf))
+    return {k: safe[*each.point] for k, each in enumerate(tangents) if each.slide and (*each.point,) in safe}
+
+
+def slide_of(point: np.ndarray, errors: np.ndarray, tolerance: float) -> float:
+    """How far a point may be off along its line: 0 if both coordinates are within the tolerance."""
+    return 0 if np.all(errors <= tolerance * (1 + np.abs(point))) else math.hypot(*errors)
 
 
 def find_tangents(
     adversary: Adversary,
     tolerance: float,
-    landing: Callable[[Tangent], tuple[np.ndarray, int]],
+    landing: Callable[[Tangent, float], Tangent],
     report: Callable[[float], None],
 ) -> list[Tangent]:
     """Probes along the normal of each chord, until the set reaches no further than the tolerance past any.
@@ -89,22 +98,21 @@ def find_tangents(
     Along an almost straight edge many processes tie. A probe there finds the right line, but its point
     can slide along that line, even out of the set. So a probe that does not pass its chord is a vertex
     only if its point has converged. A doubtful vertex gives way to its `landing`: the point that an actual
-    process reaches on that line, and the grid of that process.
+    process reaches on that line, found to within a given slide.
     """
 
     def tangent(angle: float) -> Tangent:
         normal = _normal(angle)
         refined = adversary.support(normal, lambda found: Extreme(tolerance * _scale(normal, found.point)))
         point, errors = Extreme(*refined.values).point, Extreme(*refined.errors)
-        pinned = np.all(errors.point <= tolerance * (1 + np.abs(point)))
-        slide = 0 if pinned else math.hypot(*errors.point)
+        slide = slide_of(point, errors.point, tolerance)
         return Tangent(angle, point, errors.value, refined.met, refined.size, slide)
 
-    def landed(old: Tangent) -> Tangent:
-        point, size = landing(old)
+    def landed(doubt: tuple[int, float]) -> Tangent:
+        old = found[doubt[0]]
+        new = landing(old, doubt[1])
         # The line that encloses the set stays where it was.
-        error = max(old.error + old.normal @ (old.point - point), old.error)
-        return old._replace(point=point, error=error, size=size, slide=0)
+        return new._replace(error=max(old.error + old.normal @ (old.point - new.point), old.error))
 
     found = on_every_core(tangent, np.arange(8) * math.tau / 8)
     closed: set[tuple[float, ...]] = set()
@@ -114,7 +122,7 @@ def find_tangents(
             doubtful = _doubtful(found, tolerance)
             if not doubtful:
                 break
-            landings = on_every_core(landed, [found[k] for k in doubtful])
+            landings = on_every_core(landed, doubtful.items())
             for index, each in zip(doubtful, landings, strict=True):
                 found[index] = each
             continue
