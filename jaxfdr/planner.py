@@ -72,8 +72,13 @@ def _require_served(model: BaseModel, procedures: Sequence[Procedure], scoring: 
     has_batteries = any(each.form not in Form.SEQUENTIAL for each in procedures)
     if model.is_interactive and (has_batteries or scoring.loss is not None):
         raise InputError(f"A {type(model).__name__} needs stream procedures and squared loss.")
+    if model.is_one_tailed and any(each.sides == 1 for each in procedures):
+        raise InputError(
+            f"The null law of {type(model).__name__} makes its tests one-tailed already; drop sides=1."
+        )
+    is_signed = not (model.is_interactive or model.is_hosted or model.is_one_tailed)
     for metric in scoring.added:
-        has_no_signs = "sign_errors" in metric.reads and (model.is_interactive or model.is_hosted)
+        has_no_signs = "sign_errors" in metric.reads and not is_signed
         if has_no_signs or (model.is_interactive and scoring.decision_terms):
             raise InputError(f"A {type(model).__name__} does not give what the metric {metric.name} needs.")
 

@@ -195,3 +195,11 @@ def test_a_function_can_be_searched(xp):
     found = jf.worst_case(hard, 2, within=jf.Box(4), objective="risk", starts=1)
     known = jf.worst_case(jf.Uncorrected(0.05), 2, within=jf.Box(4), objective="risk", starts=1)
     assert found.value == pytest.approx(known.value, rel=0.01)
+
+
+def test_a_function_given_as_the_model_points_to_generated():
+    def draw(rng):
+        return rng.random(5), np.ones(5, bool)
+
+    with pytest.raises(jf.InputError, match=r"Generated\(draw, n\)"):
+        jf.simulate(draw, jf.BH())

@@ -17,10 +17,17 @@ from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import Draws
 
 SIZES = "[1, 1e15]"
+ONE_TAIL = ("upper", "lower")
 
 
 class NullLaw(Spec):
-    """The law of a statistic under the null. Procedures see the z-score that has the same tails."""
+    """The law of a statistic under the null.
+
+    A law that is not symmetric about 0 must set `tail`, to say which statistics are evidence: "upper" as for
+    chi-square or F, "lower", or "both". Procedures see the z-score that has the same p-value.
+    """
+
+    tail: ClassVar[str | None] = None
 
     @abstractmethod
     def sf(self, statistics: Array) -> Array:
@@ -32,6 +39,9 @@ class NullLaw(Spec):
 
     def z_scores(self, statistics: Array) -> Array:
         upper, lower = (tail(statistics.astype(float)) for tail in (self.sf, self.cdf))
+        if self.tail in ONE_TAIL:  # the |z| whose two-sided p-value is that tail
+            pvalues = upper if self.tail == "upper" else lower
+            return jnp.where(jnp.isnan(pvalues), jnp.nan, gaussian.fast_cutoff(pvalues, sides=2))
         return jnp.sign(lower - upper) * gaussian.fast_cutoff(2 * jnp.minimum(upper, lower), sides=2)
 
 
@@ -112,6 +122,7 @@ class BaseModel(Spec):
             "is_shared",
             "is_additive",
             "is_hosted",
+            "is_one_tailed",
         ),
         "state the law of the means in an IIDModel's law",
     )
@@ -128,6 +139,11 @@ class BaseModel(Spec):
     @property
     def noise_law(self) -> NoiseLaw:
         return NoiseLaw()
+
+    @property
+    def is_one_tailed(self) -> bool:
+        """Whether its p-values are one tail of its statistics, so that its z-scores have no signs."""
+        return False
 
     def group_law(self) -> GroupLaw | None:
         """The law of the means, in units of sigma and in a form that JAX can trace, if there is one."""
@@ -173,6 +189,10 @@ class EvidenceModel(BaseModel):
     @property
     def null_law(self) -> NullLaw | None:
         return None
+
+    @property
+    def is_one_tailed(self) -> bool:
+        return self.null_law is not None and self.null_law.tail in ONE_TAIL
 
     def first_state(self, draws: Draws) -> Any:
         """The state before the first tile."""

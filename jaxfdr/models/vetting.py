@@ -10,9 +10,11 @@ from scipy import special
 
 from jaxfdr.core import checks
 from jaxfdr.core.errors import InputError
+from jaxfdr.core.functions import name_of
 from jaxfdr.core.probing import blaming, element_by_element, once_for_each, traced_shapes
 from jaxfdr.core.spec import is_built_in, with_array_leaves
-from jaxfdr.models.evidence import SIZES, BaseModel, Evidence, MeanLaw
+from jaxfdr.core.text import is_function
+from jaxfdr.models.evidence import ONE_TAIL, SIZES, BaseModel, Evidence, MeanLaw
 from jaxfdr.models.noise import Noise
 from jaxfdr.numerics.draws import Draws, key_for
 
@@ -23,6 +25,11 @@ _QUADRATURE_ERROR = 1e-3  # relative: a law may stand for a continuous one
 
 def require_model(model: Any) -> Any:
     """Refuses all but a model, and one that would give a wrong figure or a traceback."""
+    if is_function(model):
+        raise InputError(
+            f"A function that draws the tests becomes a model as Generated({name_of(model)}, n), "
+            "where n is the number of tests."
+        )
     checks.instance("The model", model, BaseModel, "a model such as Spikes(n=1000, count=50, height=3.0)")
     if checks.is_traced(model):
         return model
@@ -35,7 +42,8 @@ def require_model(model: Any) -> Any:
     if not (is_built_in(model) or model.is_interactive):
         _vet_draws(model, n)
         if model.null_law is not None and not is_built_in(model.null_law):
-            _vet_null_law(model.null_law)
+            _vet_tail(model.null_law)
+            _vet_null_law(model)
         if model.mean_law is MeanLaw.IID:
             _vet_law(model)
     return model
@@ -85,6 +93,8 @@ def _vet_draws(source: Any, n: int) -> None:
         isinstance(tile, Evidence) and source.has_loss == (tile.errors is not None)
     ):
         raise InputError(f"{name} must return Evidence, with errors if and only if the class sets has_loss.")
+    if following == "observe" and tile.statistics is None and source.null_law is not None:
+        raise InputError(f"{name} must return Evidence with statistics, as the class has a null_law.")
     if getattr(source, "has_evalues", False) != (getattr(tile, "evalues", None) is not None):
         raise InputError(
             f"{name} must return Evidence with evalues if and only if the class sets has_evalues, "
@@ -105,14 +115,37 @@ def _vet_draws(source: Any, n: int) -> None:
 
 
 @once_for_each
-def _vet_null_law(law: Any) -> None:
+def _vet_tail(law: Any) -> None:
+    name = type(law).__name__
+    if law.tail is not None:
+        checks.choice(f"tail of {name}", law.tail, (*ONE_TAIL, "both"))
+        return
     sizes = np.geomspace(1e-3, 1e4, 100)
-    statistics = np.concatenate([-sizes[::-1], sizes])
-    upper, lower = (element_by_element(law, name, statistics) for name in ("sf", "cdf"))
-    known = ~np.isnan(upper + lower)  # it need not be defined where no statistic can fall
-    upper, lower = upper[known], lower[known]
-    if not (known.any() and np.allclose(upper + lower, 1, atol=1e-5) and np.all(np.diff(lower) > -1e-9)):
-        raise InputError(f"{type(law).__name__}.cdf must rise, and add up to 1 with sf.")
+    statistics = np.concatenate([-sizes, sizes])
+    upper, lower = element_by_element(law, "sf", statistics), element_by_element(law, "cdf", -statistics)
+    known = ~(np.isnan(upper) | np.isnan(lower))
+    if not (known.any() and np.allclose(upper[known], lower[known], atol=1e-5)):
+        raise InputError(
+            f"{name} is not symmetric about 0, so say in its class which statistics are evidence: "
+            'tail = "upper" for large ones, as with chi-square or F, tail = "lower" for small ones, '
+            'or tail = "both".'
+        )
+
+
+@once_for_each
+def _vet_null_law(model: Any) -> None:
+    """A formula need not hold where no statistic can fall, so it is tried on those that the model draws."""
+    statistics = np.sort(np.asarray(_drawn(model, _tile(0, 48))[0])[: model.n], axis=None)
+    upper, lower = (element_by_element(model.null_law, name, statistics) for name in ("sf", "cdf"))
+    with np.errstate(invalid="ignore"):
+        is_sound = np.isclose(upper + lower, 1, atol=1e-5) & (np.minimum(upper, lower) > -1e-5)
+        is_sound[1:] &= ~(np.diff(lower) < -1e-6)
+    if not is_sound.all():
+        at = is_sound.argmin()
+        raise InputError(
+            f"{type(model.null_law).__name__}.cdf must rise from 0 to 1, and add up to 1 with sf, but at the "
+            f"statistic {statistics[at]:.6g} cdf is {lower[at]:.6g} and sf is {upper[at]:.6g}."
+        )
 
 
 def _features(means: np.ndarray) -> np.ndarray:
