@@ -343,3 +343,10 @@ def test_degenerate_replicates_leave_no_nan():
 def test_storey_keeps_its_fdr_with_few_tests():
     row = jf.simulate(jf.Spikes(20, 0, 0), jf.Storey(0.05), 1e6).get("fdr")
     assert row.estimate < 0.05 + 4 * row.stderr
+
+
+@pytest.mark.parametrize("method", STATSMODELS)
+def test_a_name_from_statsmodels_points_to_the_same_procedure(method):
+    with pytest.raises(jf.InputError, match="use the procedure") as refusal:
+        jf.apply(method, [0.1])
+    assert repr(parse(str(refusal.value).rpartition("procedure ")[2][:-1])) == repr(STATSMODELS[method](0.05))

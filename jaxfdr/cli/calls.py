@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 from jaxfdr.core.errors import InputError
@@ -13,13 +13,16 @@ _CALLS = ("model", "procedure", "within", "versus", "noise", "under")
 def call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -> Any:
     """Calls `function` with the options that it has, after reading those that are text for a value."""
     from jaxfdr.core.text import parse, parse_metric, signature_of
+    from jaxfdr.procedures.names import parse_procedure
 
+    readers = dict.fromkeys(("metrics", "metric", "objective"), parse_metric)
+    readers |= dict.fromkeys(("procedures", "procedure", "versus"), parse_procedure)
     given = {
         name: options[name] for name in signature_of(function).parameters if options.get(name) is not None
     }
     with _users_names(options.get("module")) as names:
         for name, text in given.items():
-            read = parse_metric if name in ("metrics", "metric", "objective") else parse
+            read = readers.get(name, parse)
             if name in ("procedures", "metrics"):
                 given[name] = _labelled(text, read, names)
             elif name in (*_CALLS, "metric", "objective"):
@@ -35,19 +38,15 @@ def call(function: Callable[..., Any], options: dict[str, Any], **others: Any) -
 @contextmanager
 def _users_names(module: str | None) -> Iterator[dict[str, Any]]:
     """Loads the module as a study does. What it prints goes to stderr, and so cannot spoil a table."""
-    if module is None:
-        try:
-            yield {}
-        except InputError as error:
-            if str(error).startswith(("Unknown name", "Unknown metric")):
-                raise InputError(f"{error} (A function of your own needs --module.)") from None
-            raise
-        return
     import jax
 
     from jaxfdr.study.user_code import user_code
 
-    with redirect_stdout(sys.stderr), jax.enable_x64(True), user_code(module) as code:
+    with (
+        redirect_stdout(sys.stderr),
+        jax.enable_x64(True) if module else nullcontext(),
+        user_code(module) as code,
+    ):
         yield code.names
 
 

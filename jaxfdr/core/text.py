@@ -126,7 +126,7 @@ class _Reader:
                 names = self.names if isinstance(node, ast.Name) else self.names | public_names()
                 if name in names:
                     return names[name]
-                raise unknown("name", name, names)
+                raise unknown("name", name, names, "it is no model, procedure or variable that jaxfdr knows.")
         raise InputError("Only constructor calls, numbers, lists and arithmetic can stand in a call.")
 
     def _combine(self, op: ast.operator, left: Any, right: Any) -> Any:

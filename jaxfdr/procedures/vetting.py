@@ -18,6 +18,7 @@ from jaxfdr.core.spec import is_wholly_built_in
 from jaxfdr.procedures.base import LEAST_LEVEL, Form, Procedure, Stream, Tests
 from jaxfdr.procedures.function import Function
 from jaxfdr.procedures.investing import AlphaInvesting
+from jaxfdr.procedures.names import refuse_method_name
 from jaxfdr.procedures.selectors import CutoffRule
 
 MOST_PROCEDURES = 100
@@ -50,6 +51,8 @@ def require_procedure(procedure: Any, n: Any = None) -> Any:
 
     Use the procedure that this returns: a plain function comes back wrapped.
     """
+    if isinstance(procedure, str):
+        refuse_method_name(procedure)
     if callable(procedure) and not isinstance(procedure, type | Procedure):
         procedure = Function(procedure)
     checks.instance(

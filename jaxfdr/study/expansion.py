@@ -14,6 +14,7 @@ from jaxfdr import __version__
 from jaxfdr.core.errors import InputError, brief
 from jaxfdr.core.text import is_function, parse, parse_metric
 from jaxfdr.evaluation.simulation import Setup
+from jaxfdr.procedures.names import parse_procedure
 from jaxfdr.study.contents import Unsettled
 from jaxfdr.study.definition import Cell, Entry, located, table_of
 from jaxfdr.study.fingerprint import fingerprint, has_users_class
@@ -110,7 +111,7 @@ class Template:
             with located(f"models{where}"):
                 arguments["model"] = parse(model.text, scope)
         with located(f"procedures{where}"):
-            procedures = [parse(call.text, scope) for call in group]
+            procedures = [parse_procedure(call.text, scope) for call in group]
         arguments |= {"procedures": procedures} if self.task.compares else {"procedure": procedures[0]}
         with located(f"options{where}"):
             for name, raw in self.options.items():

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +33,12 @@ class UserCode(NamedTuple):
 def user_code(module: File | None) -> Iterator[UserCode]:
     """Runs the module, which is given as a path or an import name, as a new process would."""
     if module is None:
-        yield UserCode({}, "")
+        try:
+            yield UserCode({}, "")
+        except InputError as error:
+            if re.search("Unknown (?:name|metric) ", str(error)):
+                raise InputError(f"{error} (A function or class of your own needs --module.)") from None
+            raise
         return
     # Compiled code holds whatever the user's methods read when they were first traced.
     jax.clear_caches()
