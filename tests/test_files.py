@@ -150,6 +150,12 @@ def test_marks_of_a_missing_value(saved, mark):
         ("Index Z x y z", "Z", 2 * stats.norm.sf(0.5)),
         ("coef z P>|z|", "P>|z|", 0.5),
         ("gene wald_pvalue", "wald_pvalue", 0.5),
+        ("id z Sig.(1-tailed)", "Sig.(1-tailed)", 0.5),
+        ("id F Sig.", "Sig.", 0.5),
+        ("Z Asymp.Sig.(2-tailed)", "Asymp.Sig.(2-tailed)", 0.5),
+        ("z One-Sided.p", "One-Sided.p", 0.5),
+        ("tValue Probt", "Probt", 0.5),
+        ("z padj HetPVal", "z", 2 * stats.norm.sf(0.5)),
     ],
 )
 def test_columns_by_their_usual_names(saved, header, column, pvalue):
@@ -167,6 +173,12 @@ def test_logarithms_of_either_sign(saved):
     [
         ("p,pvalue\n0.1,0.2\n", [], "'p' and 'pvalue' could each"),
         ("z,wald_pvalue\n0.1,0.2\n", [], "'z' and 'wald_pvalue' could each"),
+        ("z,p-Wert\n-2.5,0.994\n", [], "'z' and 'p-Wert' could each"),
+        ("z,significance\n-2.5,<.001\n", [], "'z' and 'significance' could each"),
+        ("N,P,K,Sig.\n.2,.01,.3,.6\n", [], "'P' and 'Sig.' could each"),
+        ("id,p\na,<.001\n", [], "write its bound, .001,"),
+        ("id,p\na,0.1\nb,n.s.\n", [], "write 1,"),
+        ("id,p\na,0.01**\n", [], "remove the marks"),
         ("gene,padj,FDR\na,0.1,0.2\n", [], "'padj' looks adjusted"),
         ("qvalue\n0.1\n", [], "looks adjusted"),
         ("Cluster Index\tP\t-log10(P)\tZ-MAX\n1\t0.1\t1\t4\n", [], "looks adjusted"),
@@ -362,3 +374,41 @@ def test_stdin_in_an_ascii_locale_and_without_pandas():
         command, input=(FILES / "greek.csv").read_bytes(), env=os.environ | ascii_only
     )
     assert "β1,0.0004,True,0.0016\n" in out.decode() and out.endswith(b"False\n")
+
+
+def test_stars_and_flags_are_no_pvalues_and_the_summary_gives_the_sides(saved):
+    assert jf.apply(jf.BH(), saved("p,Sig.\n0.01,**\n0.5,\n")).column == "p"
+    flagged = saved("z,sig\n-2.5,1\n0.3,0\n")
+    assert jf.apply(jf.BH(), flagged).summary.endswith("column 'z'; z tested on both sides.")
+    assert "0 of 1 tests; z tested on the positive side only" in jf.apply(jf.BH(sides=1), z=[-3.0]).summary
+
+
+def test_decimal_commas_and_semicolons_come_back(cli, saved, tmp_path):
+    path, out = saved("id;size;p\na, b;1.250;0,001\nc;-2,5;NA\nd;3;0,4\n"), tmp_path / "out.csv"
+    assert cli("apply", path, "BH", "--out", out)[0] == 0
+    rows = ["id;size;p;rejected;adjusted", "a, b;1.250;0,001;True;0,002", "c;-2,5;NA;;", "d;3;0,4;False;0,4"]
+    assert out.read_text().splitlines() == rows
+    assert cli("apply", path, "BH")[1].splitlines() == [
+        "  id  size     p rejected adjusted",
+        "a, b 1.250 0,001     True    0,002",
+        "   c  -2,5    NA                  ",
+        "   d     3   0,4    False      0,4",
+    ]
+    cli("apply", path, "BH", "--out", tmp_path / "out.parquet")
+    typed = pd.read_parquet(tmp_path / "out.parquet")
+    assert (typed.p[0], typed["size"][0]) == (0.001, "1.250")
+    assert cli("apply", saved("id;p\na;0.5\n"), "BH", "--format", "csv")[1].endswith("a;0.5;False;0.5\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("fdr_bh", "procedure BH(q="),
+        ("holm-sidak", "HolmSidak("),
+        ("mine", "such as BH"),
+        ("mine", "--module"),
+    ],
+)
+def test_an_unknown_procedure_points_to_ours(cli, saved, name, advice):
+    code, _, err = cli("apply", saved(CLEAN), name)
+    assert code == 2 and advice in err

@@ -43,10 +43,22 @@ def numbers_in(array: np.ndarray, row_name: RowName, can_be_large: bool = False)
     numbers = [read_number(str(cell)) for cell in cells]
     if None in numbers:
         index = numbers.index(None)
-        raise InputError(f"{row_name(index)} holds {brief(cells[index])}, which is not a number.")
+        advice = _advice(str(cells[index]))
+        raise InputError(f"{row_name(index)} holds {brief(cells[index])}, which is not a number; {advice}.")
     if can_be_large:
         _refuse_thousands(list(map(str, cells)), row_name)
     return np.array(numbers, np.float64)
+
+
+def _advice(cell: str) -> str:
+    """What to do about a cell. To leave a test out would lower n, and so flatter the others."""
+    if bound := re.fullmatch(r"\s*[pP]?\s*(?:<=?|≤)\s*([\d.,]+(?:[eE]-?\d+)?)\W*", cell):
+        return f"export the exact values, or for a p-value write its bound, {bound[1]}, which is conservative"
+    if re.fullmatch(r"(?i)\s*(?:n\.?s\.?|p?\s*[>≥].*)\s*", cell):
+        return "export the exact values, or for a p-value write 1, which is conservative"
+    if re.search(r"\d\s*[*†‡]", cell):
+        return "remove the marks after the numbers"
+    return "correct it, or leave the cell empty if no test was made"
 
 
 def _refuse_thousands(cells: list[str], row_name: RowName) -> None:

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxfdr.core.errors import InputError, brief, unknown
@@ -13,6 +13,8 @@ class Scale(enum.Enum):
 
     P = "p-values"
     Z = "z-scores"
+    #: Only a pilot has these.
+    T = "t-scores"
     E = "e-values"
     NEG_LOG10 = "-log10 p"
     #: REGENIE and PLINK drop the minus sign from the name, and METAL means what it says. The signs tell.
@@ -21,13 +23,20 @@ class Scale(enum.Enum):
 
 _RAW = "(?:raw|nom|nominal|unc|uncorr|uncorrected|unadj|unadjusted)"
 _P = f"{_RAW}?p(?:val|value)?s?{_RAW}?"
+_SIDES = "(?:[12]|one|two)(?:tail(?:ed|s)?|sided?)"
+_METHOD = "(?:asymp|asymptotic|exact|approx|approximate|montecarlo)"
+_SIG = "sig(?:nificance)?"
+_SPSS = f"{_METHOD}{_SIG}(?:{_SIDES})?|{_SIG}{_SIDES}|{_SIDES}{_SIG}"
 _USUAL = {
-    Scale.P: re.compile(f"{_P}|unadj|pr(?:t|z|f|chi|chisq)"),
+    Scale.P: re.compile(f"(?:{_SIDES})?{_P}(?:{_SIDES})?|unadj|pr(?:ob)?(?:t|z|f|chi|chisq)|{_SPSS}"),
     Scale.NEG_LOG10: re.compile(f"(?:neg|negative|minus|m|n)log10{_P}"),
     Scale.LOG10: re.compile(f"log10{_P}"),
     Scale.Z: re.compile("z(?:val|value|score|stat|statistic)?s?|equivz"),
     Scale.E: re.compile("e(?:values?|vals?|variable)?"),
 }
+_T = re.compile("t(?:val|value|score|stat|statistic|ratio)?s?")
+# Such a column holds p-values in some tables, and stars or flags in others.
+_VAGUE = re.compile("sig(?:nif[a-z]*)?(?:level)?|pr(?:ob|obability)?")
 _ADJUSTED = re.compile(
     r"(?<!un)(?<!non)(?:adj|corrected|corr?p|p(?:val|value)?cor)"
     r"|fdr|fwe|bonf|holm|hochberg|hommel|sidak|benjamini|tukey|qval|^q$|^b[hy]|b[hy]$"
@@ -45,6 +54,8 @@ def plain_name(name: object) -> str:
 
 def usual_scale(name: object) -> Scale | None:
     """The scale of a column with one of the names that analysis tools write."""
+    if str(name).strip().casefold() == "sig.":  # SPSS's, which the dot tells from a flag
+        return Scale.P
     plain = plain_name(str(name).replace("P>", "Pr>"))  # statsmodels' P>|t| is R's Pr(>|t|)
     return next((scale for scale, pattern in _USUAL.items() if pattern.fullmatch(plain)), None)
 
@@ -55,6 +66,11 @@ def _is_adjusted(name: object) -> bool:
 
 def _mentions_p(name: object) -> bool:
     return bool(re.search("pval|log(?:10)?p$", plain_name(name)) or _MENTIONS_P.search(str(name)))
+
+
+def _hints_at_p(name: object) -> bool:
+    """Whether a name such as prob or "Significance F" may stand for p-values."""
+    return any(_VAGUE.fullmatch(word) for word in re.split(r"[\W_]+", str(name).casefold()))
 
 
 def may_be_tested(name: object) -> bool:
@@ -86,9 +102,16 @@ def named_column(names: Sequence[Any], wanted: Any, numbered: bool) -> int:
     raise unknown("column", wanted, map(str, names))
 
 
-def usual_column(names: Sequence[Any], scale: Scale | None, takes_evalues: bool) -> int:
+def usual_column(
+    names: Sequence[Any], scale: Scale | None, takes_evalues: bool, has_fractions: Callable[[int], bool]
+) -> int:
     """The column to test when none is named. `scale` is the one that the user stated, if any."""
-    found = _usual_places(names, scale, takes_evalues)
+    # Stars or flags under a name such as Sig. are no rival to the column to test.
+    candidates = [
+        "" if _VAGUE.fullmatch(plain_name(name)) and not has_fractions(place) else name
+        for place, name in enumerate(names)
+    ]
+    found = _usual_places(candidates, scale, takes_evalues)
     if len(found) == 1:
         return found[0]
     advice = "name it with the column option"
@@ -106,7 +129,9 @@ def usual_column(names: Sequence[Any], scale: Scale | None, takes_evalues: bool)
 
 def _usual_places(names: Sequence[Any], scale: Scale | None, takes_evalues: bool) -> list[int]:
     """The best candidates: e-values for a rule on those, else p-values, their logarithms or z-scores."""
-    places = [place for place in range(len(names)) if may_be_tested(names[place])]
+    if scale is Scale.T:
+        return [place for place, name in enumerate(names) if _T.fullmatch(plain_name(name))]
+    places = [place for place, name in enumerate(names) if may_be_tested(name) or _hints_at_p(name)]
     places = [place for place in places if not _doubt(names, place, scale)]
 
     def on(*scales: Scale) -> list[int]:
@@ -117,16 +142,16 @@ def _usual_places(names: Sequence[Any], scale: Scale | None, takes_evalues: bool
     logarithms = on(Scale.NEG_LOG10, Scale.LOG10)
     if scale is Scale.NEG_LOG10:
         return logarithms or [place for place in places if is_other_logarithm(names[place])]
-    others = [
+    unusual = [
         place
         for place in places
-        if usual_scale(names[place]) is None
-        and "pval" in plain_name(names[place])
-        and not _OTHER_TEST.search(plain_name(names[place]))
+        if usual_scale(names[place]) is None and not _OTHER_TEST.search(plain_name(names[place]))
     ]
-    # A name such as wald_pvalue will do alone, but may belong to another test than the z beside it.
+    others = [place for place in unusual if "pval" in plain_name(names[place])]
     usual = [place for place in logarithms if place not in others]
-    return on(Scale.P) or usual or sorted(others + on(Scale.Z))
+    # A name such as wald_pvalue will do alone. But whatever may hold p-values may come from another test
+    # than the z beside it, or have another number of sides.
+    return on(Scale.P) or usual or (sorted(unusual + on(Scale.Z)) if on(Scale.Z) else others)
 
 
 def _doubt(names: Sequence[Any], place: int, stated: Scale | None) -> str | None:

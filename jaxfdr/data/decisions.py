@@ -94,9 +94,8 @@ def apply(
         n = _total(rule, n, weights)
     with sequential_float64() if rule.form in Form.SEQUENTIAL else jax.enable_x64(True):
         found = _concrete(rule, source, families, sigma, seed, n, weights)
-    return _decisions(
-        found, source.shape, repr(procedure), source, None if families is None else len(families), n
-    )
+    family_count = None if families is None else len(families)
+    return _decisions(found, source.shape, repr(procedure), source, family_count, n, procedure.sides)
 
 
 def _families(source: Source, by: Any, axis: Any) -> Any:

@@ -83,6 +83,7 @@ class TextTable(FileTable):
         if not samples or not all(samples.values()):
             raise InputError(f"{name} has no rows of data.")
         self._layout = layout = find_layout(samples, column)
+        self.separator = layout.separator
         self.schema = pa.schema([(name, pa.string()) for name in layout.names])
         self._header = None if layout.header is None else samples[layout.separator][layout.header]
         if layout.start > (layout.header is not None):

@@ -35,6 +35,8 @@ class Decisions(ShownAsText):
     #: How many families were adjusted apart, and the number of tests that the user gave for each.
     families: int | None = dataclasses.field(default=None, metadata={"static": True})
     n: int | None = dataclasses.field(default=None, metadata={"static": True})
+    #: The sides of the tests, which matter if they were given as z-scores.
+    sides: int = dataclasses.field(default=2, metadata={"static": True})
 
     @property
     def column(self) -> Any:
@@ -85,6 +87,10 @@ class Decisions(ShownAsText):
         parts += [f"{name} = {value:.4g}" for name, value in numbers.items() if tested]
         if self.column is not None:
             parts.append(f"{self.source.scale.value} from column {brief(self.column)}")
+        if self.source is not None and self.source.is_z:
+            parts.append(
+                "z tested on both sides" if self.sides == 2 else "z tested on the positive side only"
+            )
         return "; ".join(parts) + "."
 
     def __repr__(self) -> str:

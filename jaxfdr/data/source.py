@@ -16,7 +16,7 @@ from jaxfdr.data.precision import rounding_of
 # A sum of probabilities can pass 1 by this much in float32, and 1 minus such a sum can fall below 0.
 _ABOVE_ONE = 1e-6
 _BELOW_ZERO = 1e-15
-_KEYWORDS = {Scale.P: "p", Scale.Z: "z", Scale.E: "evalue", Scale.NEG_LOG10: "neg_log10_p"}
+_KEYWORDS = {Scale.P: "p", Scale.Z: "z", Scale.T: "t", Scale.E: "evalue", Scale.NEG_LOG10: "neg_log10_p"}
 _ALLOWED = {
     Scale.P: "a p-value from 0 to 1 (other scales need the z, neg_log10 or evalues option)",
     Scale.E: "an e-value, as those are at least 0",
@@ -129,7 +129,7 @@ def _from_table(
     table: Any, names: list[Any], stated: Scale | None, column: Any, takes_evalues: bool
 ) -> Source:
     if column is None:
-        place = usual_column(names, stated, takes_evalues)
+        place = usual_column(names, stated, takes_evalues, lambda place: _has_fractions(table.labels(place)))
     else:
         place = named_column(names, column, numbered=not isinstance(table, _Frame))
     name = names[place]
@@ -151,6 +151,10 @@ def _from_table(
     return _source(given, scale, rounding, table.row_name, table, given.shape, names, name)
 
 
+def _has_fractions(cells: Any) -> bool:
+    return cells.empty or cells.astype(str).str.contains(r"[.,]\d|\d[eE]-\d|\d ?%").any()
+
+
 def _source(given: np.ndarray, scale: Scale, rounding: float, row_name: RowName, *origin: Any) -> Source:
     source = Source(_tests(given, scale, row_name), rounding, scale, *origin)
     source.evalues = given if scale is Scale.E else None
@@ -168,7 +172,7 @@ def as_pvalues(values: Any, scale: Scale) -> Any:
 
 def _tests(given: np.ndarray, scale: Scale, row_name: RowName) -> np.ndarray:
     """The values to test. Refuses an impossible value, and names its row."""
-    if scale is Scale.Z or not len(given):
+    if scale in (Scale.Z, Scale.T) or not len(given):
         return given
     if scale is Scale.P:
         if np.fmin.reduce(given) >= 0 and np.fmax.reduce(given) <= 1:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxfdr.data.arrow import numbers_of
+from jaxfdr.data.arrow import numbers_of, text_bytes
 from jaxfdr.data.cells import array_row
 
 T = TypeVar("T")
@@ -21,6 +21,10 @@ class FileTable(ABC):
     is_text: bool
     #: What the file holds besides this table, which a copy of the table would lack.
     extras: str | None = None
+    #: What divides the cells of a line of text.
+    separator: str | None = None
+    #: Whether the numbers that were read from it had decimal commas.
+    has_decimal_commas = False
 
     @abstractmethod
     def batches(self) -> Iterator[pa.RecordBatch]:
@@ -42,7 +46,10 @@ class FileTable(ABC):
 
     def numbers(self, place: int, can_be_large: bool = False) -> np.ndarray:
         def read(batch: pa.RecordBatch, first: int) -> np.ndarray:
-            return numbers_of(batch[place], lambda index: self.row_name(first + index), can_be_large)
+            cells = batch[place]
+            numbers = numbers_of(cells, lambda index: self.row_name(first + index), can_be_large)
+            self.has_decimal_commas |= cells.type == pa.string() and b"," in text_bytes(cells)[0]
+            return numbers
 
         numbers = np.concatenate([np.empty(0), *self.map(read)])
         pa.default_memory_pool().release_unused()  # for the sort that follows

@@ -19,6 +19,7 @@ from jaxfdr.core.errors import InputError
 from jaxfdr.core.files import replacing
 from jaxfdr.core.spreadsheet import FORMULA_START, HARMLESS, write_csv
 from jaxfdr.data import arrow, workbooks
+from jaxfdr.data.aligned import write_aligned
 from jaxfdr.data.files import COMPRESSIONS, PARQUET
 from jaxfdr.data.results import Decisions
 
@@ -68,13 +69,13 @@ def save(decisions: Decisions, path: Path, form: str) -> None:
 
 
 def write(decisions: Decisions, file: IO[bytes], form: str) -> None:
-    """Text is UTF-8, whatever the locale."""
+    """Text is UTF-8, whatever the locale. It keeps the input's decimal commas, and CSV its semicolons."""
+    given = decisions.source.columns
     if form in ("csv", "tsv"):
-        _write_delimited(decisions, file, "," if form == "csv" else "\t")
+        comma = ";" if given.separator == ";" or given.has_decimal_commas else ","
+        _write_delimited(decisions, file, comma if form == "csv" else "\t")
     elif form == "table":
-        frame = decisions.to_frame()
-        text = frame.to_string(index=False, na_rep="", float_format="{:.6g}".format)
-        file.write(f"{text.replace('<NA>', '    ') if len(frame) else ' '.join(frame.columns)}\n".encode())
+        write_aligned(pa.Table.from_batches(_batches(decisions)), file, given.has_decimal_commas)
     elif form == "json":
         _write_json(decisions, file)
     elif form == "xlsx":
@@ -106,6 +107,13 @@ def _write_delimited(decisions: Decisions, file: IO[bytes], separator: str) -> N
     marks = [mark.encode() for mark in (separator, '"', "\n", "\r")]
     for index, batch in enumerate(_batches(decisions)):
         columns = [_spelt(name, cells) for name, cells in zip(batch.schema.names, batch.columns, strict=True)]
+        if decisions.source.columns.has_decimal_commas:
+            columns = [
+                pc.replace_substring(cells.cast(pa.string()), ".", ",")
+                if pa.types.is_floating(cells.type)
+                else cells
+                for cells in columns
+            ]
         if not index:
             write_csv(header := io.StringIO(), batch.schema.names, [], separator)
             file.write(header.getvalue().encode())
@@ -146,6 +154,10 @@ def _typed(decisions: Decisions) -> pa.Table:
     given = decisions.source.columns
     for place in range(len(given.schema) if given.is_text else 0):
         cells = pc.if_else(arrow.is_missing(table[place]), None, table[place])
+        if given.has_decimal_commas:
+            if pc.any(pc.match_substring(cells, ".")).as_py():
+                continue  # a point may then mark thousands
+            cells = pc.replace_substring(cells, ",", ".")
         for pattern, kind in ((_WHOLE, pa.int64()), (_REAL, pa.float64())):
             if pc.all(pc.match_substring_regex(cells, pattern)).as_py():
                 table = table.set_column(place, table.schema.names[place], cells.cast(kind))
