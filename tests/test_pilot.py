@@ -114,7 +114,7 @@ def test_scores_that_cannot_inform_a_plan_are_flagged():
         ({"z": SCORES, "df": 4}, "no df"),
         ({"z": SCORES[:9]}, "at least 50 scores"),
         ({"z": np.abs(SCORES)}, "no signs"),
-        ({"z": [*SCORES, math.nan]}, r"z\[1000\]"),
+        ({"t": SCORES, "samples": (9, 7), "arms": 1}, "one for each arm"),
         ({"z": SCORES, "smallest": 0}, "smallest must be in"),
         ({"z": SCORES, "noise": jf.StudentT(5)}, "normal"),
     ],
@@ -125,7 +125,19 @@ def test_bad_input_names_its_cause(arguments, message):
 
 
 def test_the_command_prints_a_call_that_gives_the_same_fit(cli, tmp_path):
-    (file := tmp_path / "pilot.csv").write_text("gene,t\nblank,NA\n" + "".join(f"g,{t}\n" for t in SCORES))
-    code, out, error = cli("fit-pilot", file, "--t", "--column", "t", "--samples", 10)
-    assert code == 0 and "share of nulls" in error
+    (file := tmp_path / "pilot.csv").write_text(
+        "gene,t,p\nblank,NA,NA\n" + "".join(f"g,{t},1\n" for t in SCORES)
+    )
+    code, out, error = cli("fit-pilot", file, "--t", "--samples", "10,10")
+    assert code == 0 and "share of nulls" in error and "1 of the pilot's 1,001 scores" in error
     assert np.array_equal(parse(out).effects.weights, jf.fit_pilot(t=SCORES, samples=10).effects.weights)
+    assert repr(jf.fit_pilot(t=[math.nan, *SCORES], samples=10)) == out.strip()
+
+
+def test_a_pilot_with_unequal_arms():
+    rng = np.random.default_rng(1)
+    treated, control = rng.normal(size=(20, 4000)) + 3, rng.normal(size=(5, 4000))
+    fit = jf.fit_pilot(t=stats.ttest_ind(treated, control).statistic, samples=(20, 5))
+    assert (fit.samples, fit.effects.df) == (8, 23)
+    # One estimate of the effect has the variance 1/20 + 1/5 + 3²/(2 × 23).
+    assert fit.effects.atoms @ fit.effects.weights == pytest.approx(3, abs=4 * (0.45 / 4000) ** 0.5)

@@ -11,7 +11,6 @@ from jaxfdr.cli.apply import Encoding, Sheet
 from jaxfdr.cli.calls import call
 from jaxfdr.cli.commands import Eta, Form, ModelText, Module, NoiseText, Oracle, Plot, Seed, Why
 from jaxfdr.cli.output import Format, emit
-from jaxfdr.core.errors import InputError
 
 
 def solve(
@@ -51,8 +50,10 @@ def solve(
 def fit_pilot(
     file: Annotated[Path, Argument(metavar="FILE", help="Any file that apply reads; - for stdin.")],
     is_t: Annotated[bool, Option("--t/--z", help="Whether the file holds t-scores or z-scores.")],
-    column: Annotated[str | None, Option(help="The column of scores, if there are several.")] = None,
-    samples: Annotated[int | None, Option(help="The pilot's observations in each arm.")] = None,
+    column: Annotated[str | None, Option(help="The column of scores, unless it has a usual name.")] = None,
+    samples: Annotated[
+        str | None, Option(metavar="N", help="The pilot's observations in each arm, such as 8 or 9,7.")
+    ] = None,
     arms: Annotated[int, Option(help="1 or 2.")] = 2,
     df: Annotated[float | None, Option(help="The t-scores' degrees of freedom, if not the usual.")] = None,
     smallest: Annotated[float | None, Option(help="The least size of an effect that is not 0.")] = None,
@@ -63,17 +64,13 @@ def fit_pilot(
 ) -> None:
     """Fit a model to a pilot's scores, and print it as a call for other commands."""
     options = locals().copy()
-    import numpy as np
-
+    from jaxfdr.core.text import parse
     from jaxfdr.data.columns import Scale
     from jaxfdr.data.files import DataFile
     from jaxfdr.data.source import read_source
 
-    source = read_source(DataFile(file, encoding, sheet), Scale.Z, column, lambda: False)
-    if is_t and column is None and len(source.names or ()) > 1:
-        raise InputError("Name the column of t-scores with --column.")
-    values = source.values
-    scores: dict[str, Any] = {"t" if is_t else "z": values[~np.isnan(values)]}
-    model = call(jf.fit_pilot, options, **scores)
+    source = read_source(DataFile(file, encoding, sheet), Scale.T if is_t else Scale.Z, column, lambda: False)
+    scores: dict[str, Any] = {"t" if is_t else "z": source.values}
+    model = call(jf.fit_pilot, options, samples=samples and parse(samples), **scores)
     print(getattr(model, "effects", model).summary(), file=sys.stderr)
     print(model)
