@@ -215,6 +215,7 @@ def test_a_folder_with_other_results_is_left_alone(run, tmp_path):
     ("old", "new", "cause"),
     [
         ("replicates", "replicats", "did you mean replicates?"),
+        ("BH(q)", "mine(q=q)", "needs --module"),
         ("BH(q)", "BH(qq)", "procedures at q = 0.1, height = 3: Unknown name 'qq'; did you mean q?"),
         ("0.2]", "1.5]", "at q = 1.5"),
         ("BH(q)", "BH(q=0.1)", "no call or option uses q"),
@@ -236,6 +237,25 @@ def test_dry_run(cli, tmp_path):
     (path := tmp_path / "study.toml").write_text(STUDY)
     forecast = json.loads(cli("run", path, "--dry-run", "--format", "json")[1])
     assert forecast["cells"] == 2 and forecast["seconds"] > 0 and forecast["memory_bytes"] > 0
+
+
+def test_a_folder_gives_its_differences_and_what_is_left_to_do(cli, run, tmp_path, monkeypatch):
+    run(STUDY)
+    path, out = tmp_path / "study.toml", tmp_path / "out"
+    assert "2 cells, with nothing left" in cli("run", path, "--dry-run", "--out", out)[1]
+    monkeypatch.setattr(running, "_seconds_per_replicate", lambda *_: 1.0)
+    assert jf.dry_run(path, out, replicates=4000).seconds == jf.dry_run(path, replicates=1000).seconds
+
+    alone = jf.simulate(jf.Spikes(200, 10, 3), [jf.BH(0.2), jf.Holm(0.05)], 3000, seed=7)
+    for index, (baseline, label) in enumerate([("=BH", "holm - =BH"), ("holm", "=BH - holm")]):
+        row = jf.load(out).differences(baseline).to_frame().query("q == 0.2 and metric == 'power'").iloc[0]
+        expected = alone.differences(index).get("power")
+        assert (row.label, row.procedure) == (label, expected.procedure)
+        assert [row.estimate, row.stderr, row.low, row.high] == pytest.approx(expected[3:7])
+
+    frame = jf.load(out).to_frame().query("metric == 'fdr'")
+    first, second = jf.plots.plot_lines(frame, "q", panels="label", by="label").axes
+    assert first.get_ylim() == second.get_ylim()
 
 
 RELEASED = Path(__file__).with_name("studies_0.2.0")

@@ -243,7 +243,7 @@ def run(
     module: Module = None,
     replicates: Annotated[float | None, Option(help="Overrides the count in the file.")] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Only check the file, and forecast time and memory.")
+        bool, Option("--dry-run", help="Only check the file, and forecast what --out still needs.")
     ] = False,
     coordinator: Annotated[str | None, Option(metavar="HOST:PORT", help="Where process 0 listens.")] = None,
     processes: Annotated[int, Option(help="How many processes share the run.")] = 1,
@@ -253,7 +253,7 @@ def run(
     """Run a study: a grid of settings, restartable, with a report."""
     if dry_run:
         with redirect_stdout(sys.stderr):
-            forecast = jf.dry_run(study, module=module, replicates=replicates)
+            forecast = jf.dry_run(study, out, module=module, replicates=replicates)
         print(json.dumps(forecast._asdict()) if form is Format.json else forecast)
         return
     if out is None:

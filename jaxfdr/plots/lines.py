@@ -97,6 +97,7 @@ def plot_lines(
     """`estimate` against column `x`, between `low` and `high`. `log` holds "x", "y", both or neither.
 
     There is a line for each value of the columns `by`, and a panel for each value of `panels`.
+    Panels of one metric share their vertical axis.
     """
     keys = [by] if isinstance(by, str) else list(by)
     names = list(dict.fromkeys(frame[panels]))
@@ -104,13 +105,14 @@ def plot_lines(
     frame = frame.assign(_place=[ticks.index(each) for each in frame[x]] if ticks else frame[x])
     lines = list(frame.groupby(keys, sort=False))
     labels = [_label(keys, values) for values, _ in lines]
-    figure, axes, legend_columns = _sized_figure(title, len(names), labels)
+    figure, axes, legend_columns = _sized_figure(title, len(names), labels, frame.metric.nunique() == 1)
     if ticks or frame[x].nunique() < 2:
         log = log.replace("x", "")  # a log axis needs a range
     for panel, name in zip(axes, names, strict=True):
         metrics = dict.fromkeys(frame.metric[frame[panels] == name])
         panel.set(**{f"{axis}scale": "log" for axis in "xy" if axis in log})
         panel.set(xlabel=plain(x), ylabel=plain(", ".join(metrics)))
+        panel.tick_params(which="both", labelleft=True)
         if ticks:
             panel.set_xticks(
                 range(len(ticks)), [plain(str(each), max(12, 48 // len(ticks))) for each in ticks]
@@ -127,7 +129,7 @@ def plot_lines(
     return figure
 
 
-def _sized_figure(title: str, panels: int, labels: list[str]) -> tuple[Figure, list[Any], int]:
+def _sized_figure(title: str, panels: int, labels: list[str], same_y: bool) -> tuple[Figure, list[Any], int]:
     """A figure with room for its title, panels and legend; the panels; and the legend's columns."""
     columns = 2 if panels == 4 else min(3, panels)
     rows = math.ceil(panels / columns)
@@ -139,7 +141,7 @@ def _sized_figure(title: str, panels: int, labels: list[str]) -> tuple[Figure, l
     text_lines = title_lines + math.ceil(len(labels) / legend_columns)
     panel_height = 3.2 if columns == 1 else 2.6
     height = 0.8 + panel_height * rows + _LINE_INCHES * text_lines
-    figure, axes = new_figure(title, rows, columns, (width, height))
+    figure, axes = new_figure(title, rows, columns, (width, height), sharey=same_y)
     for spare in axes[panels:]:
         spare.remove()
     return figure, axes[:panels], legend_columns

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxfdr.core.errors import shorten
+from jaxfdr.core.errors import InputError, brief, shorten, unknown
 from jaxfdr.core.results import NUMBERS, Metrics, Row, ShownAsText, chosen_metrics, table_cell
 from jaxfdr.core.tables import Table
 from jaxfdr.study.store import Store
@@ -28,6 +28,34 @@ class StudyResults(ShownAsText):
     def columns(self) -> list[str]:
         counted = ["replicates"] if self.manifest["task"] == "simulate" else []
         return [*self.manifest["variables"], *Row._fields, "model_label", "label", *counted]
+
+    def differences(self, baseline: str | int = 0) -> "StudyResults":
+        """In each cell, each other procedure minus `baseline`, with standard errors from paired replicates.
+
+        `baseline` is a label or an index. Of three or more procedures, it must be the study's first.
+        """
+        if self.manifest["task"] != "simulate":
+            raise InputError("Only a study whose task is simulate has paired differences.")
+        entries = self.manifest["entries"]
+        labels = entries[0]["labels"]
+        if len(labels) < 2:
+            raise InputError("Differences need a study with at least two procedures.")
+        base = labels[baseline] if baseline in range(-len(labels), len(labels)) else baseline
+        if base not in labels:
+            raise unknown("procedure", baseline, labels)
+        if base != labels[0] and len(labels) > 2:
+            raise InputError(
+                f"A study saves the differences from its first procedure, {brief(labels[0])}; "
+                f"list {brief(base)} first, and run it again."
+            )
+        named = {"labels": [f"{label} - {base}" for label in labels if label != base]}
+        rows = []
+        for entry, result in zip(entries, self.details, strict=True):
+            if result is not None:
+                found = _stored_rows(result | {"rows": result["differences"]})
+                found = found if base == labels[0] else [_reversed(row, result) for row in found]
+                rows += _labelled_rows(entry | named, result | {"rows": [row.to_json() for row in found]})
+        return dataclasses.replace(self, rows=rows)
 
     def to_frame(self) -> "pd.DataFrame":
         """The rows as a pandas frame, with a column for each variable of the grid."""
@@ -81,7 +109,7 @@ def load(folder: str | os.PathLike[str]) -> StudyResults:
     for entry in manifest["entries"]:
         record = store.cell(entry["key"])
         result = record.get("result")
-        is_complete = _is_complete(record, manifest)
+        is_complete = meets_goal(record, manifest)
         complete &= is_complete
         if result is not None:
             result["rows"] = [
@@ -92,13 +120,20 @@ def load(folder: str | os.PathLike[str]) -> StudyResults:
     return StudyResults(manifest, rows, details, complete)
 
 
+def _reversed(row: Row, result: dict[str, Any]) -> Row:
+    """The first of two procedures minus the second, from the second minus the first."""
+    name = f"{result['rows'][0]['procedure']} - {result['rows'][-1]['procedure']}"
+    return row._replace(procedure=name, estimate=0 - row.estimate, low=0 - row.high, high=0 - row.low)
+
+
 def misses_target(row: Row, targets: dict[str, float]) -> bool:
     """Whether the row needs more replicates to meet `target_stderr`."""
     # The interval speaks for an event too rare to have been seen, whose standard error is 0.
     return max(row.stderr, (row.high - row.low) / 4) > targets.get(row.metric, math.inf)
 
 
-def _is_complete(record: dict[str, Any], manifest: dict[str, Any]) -> bool:
+def meets_goal(record: dict[str, Any], manifest: dict[str, Any]) -> bool:
+    """Whether a saved cell has all that the manifest's task, replicates and targets ask for."""
     if manifest["task"] != "simulate" or "result" not in record:
         return bool(record.get("complete"))
     if record["result"]["replicates"] >= manifest["replicates"]:

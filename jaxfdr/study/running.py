@@ -27,7 +27,7 @@ from jaxfdr.study.cluster import Cluster, Team
 from jaxfdr.study.definition import Cell, Study
 from jaxfdr.study.reading import read_study
 from jaxfdr.study.report import write_report, write_table
-from jaxfdr.study.results import StudyResults, load
+from jaxfdr.study.results import StudyResults, load, meets_goal
 from jaxfdr.study.store import FORMAT_VERSION, Store
 from jaxfdr.study.user_code import File, user_code
 
@@ -174,36 +174,62 @@ def _write_table_so_far(store: Store) -> None:
 
 
 class Forecast(NamedTuple):
-    """Rough needs of a study from scratch. With a target, `seconds` is for the most replicates."""
+    """Rough needs of what a study has left to do, of whose `cells` some may be `finished`.
+
+    With a target, `seconds` is for the most replicates.
+    """
 
     cells: int
     seconds: float
     memory_bytes: float
+    finished: int = 0
 
     def __str__(self) -> str:
         duration = datetime.timedelta(seconds=min(round(self.seconds), _LONGEST_FORECAST_SECONDS))
         needs = f"about {duration} (h:mm:ss) and {self.memory_bytes / 1e9:.1f} GB"
+        if self.finished == self.cells:
+            needs = "with nothing left to compute"
+        elif self.finished:
+            needs = f"{self.finished:,} finished; the rest need {needs}"
         return f"The study is valid: {self.cells:,} cell{'s' * (self.cells != 1)}, {needs}."
 
 
-def dry_run(study: File, *, module: File | None = None, replicates: float | None = None) -> Forecast:
-    """Checks a study file and forecasts its needs. A simulation is timed on up to three of its cells."""
+def dry_run(
+    study: File, out: File | None = None, *, module: File | None = None, replicates: float | None = None
+) -> Forecast:
+    """Checks a study file, and forecasts the needs of what the folder `out` lacks. It writes nothing.
+
+    A simulation is timed on up to three of its cells.
+    """
     with jax.enable_x64(True), user_code(module) as code:
         checked = read_study(Path(study), code, replicates)
-        cells = sorted(checked.cells.values(), key=lambda cell: cell.cost)
-        cost = sum(cell.cost for cell in cells)
-        if checked.task != "simulate":
-            return Forecast(len(cells), _OTHER_START_SECONDS + cost * _SECONDS_PER_TEST, 2 * _BASE_MEMORY)
-        team = Team()
-        timed = [cells[index] for index in sorted({0, len(cells) // 2, len(cells) - 1})]
-        seconds = sum(_seconds_per_replicate(cell.setup(), checked.seed, team) for cell in timed)
-        largest = cells[-1].setup().plan
-    seconds_per_test = seconds / sum(cell.cost for cell in timed)
-    return Forecast(
-        cells=len(cells),
-        seconds=_SIMULATION_START_SECONDS + seconds_per_test * cost * checked.replicates,
-        memory_bytes=_BASE_MEMORY + largest.block_bytes * worker_count(largest, team.devices),
-    )
+        left = _work_left(checked, out)
+        cells = sorted((checked.cells[key] for key in left), key=lambda cell: cell.cost)
+        cost = sum(cell.cost * left[cell.key] for cell in cells)
+        if not cells:
+            seconds, memory = 0.0, _BASE_MEMORY
+        elif checked.task != "simulate":
+            seconds, memory = _OTHER_START_SECONDS + cost * _SECONDS_PER_TEST, 2 * _BASE_MEMORY
+        else:
+            team = Team()
+            timed = [cells[index] for index in sorted({0, len(cells) // 2, len(cells) - 1})]
+            taken = sum(_seconds_per_replicate(cell.setup(), checked.seed, team) for cell in timed)
+            seconds = _SIMULATION_START_SECONDS + cost * taken / sum(cell.cost for cell in timed)
+            largest = cells[-1].setup().plan
+            memory = _BASE_MEMORY + largest.block_bytes * worker_count(largest, team.devices)
+    return Forecast(len(checked.cells), seconds, memory, len(checked.cells) - len(cells))
+
+
+def _work_left(study: Study, out: File | None) -> dict[str, int]:
+    """For each unfinished cell, the replicates that it lacks, or 1 if it is no simulation."""
+    goal = {"task": study.task, "replicates": study.replicates, "target_stderr": study.target_stderr}
+    left = {}
+    for key in study.cells:
+        record = {} if out is None else Store(Path(out)).cell(key)
+        if not meets_goal(record, goal):
+            done = record.get("result", {}).get("replicates", 0)
+            left[key] = study.replicates - done if study.task == "simulate" else 1
+    return left
 
 
 def _seconds_per_replicate(setup: Setup, seed: int, team: Team) -> float:

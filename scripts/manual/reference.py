@@ -58,7 +58,7 @@ _RESULTS = {
     "LeastFavorable": "atoms weights gap",
     "FeasibleSet": "process two_point_path",
     "Decisions": "summary column to_frame",
-    "StudyResults": "to_frame to_dict to_markdown to_latex",
+    "StudyResults": "differences to_frame to_dict to_markdown to_latex",
     "Replicate": "",
 }
 _MEMBERS = {
