@@ -157,3 +157,8 @@ def test_a_loss_without_a_variance_gets_no_interval():
     result = jf.simulate(jf.Spikes(10, 1, 3, noise=jf.StudentT(3)), jf.BH(), 1000)
     assert np.isnan(result.get("risk")[4:7]).all() and result.get("fdr").stderr > 0
     assert "n/a" in repr(result)
+
+
+def test_equal_atoms_of_a_prior_merge():
+    merged = jf.Prior(5, [0, 2, -0.0, -1, 2], [0.5, 0.125, 0.125, 0.125, 0.125]).merged()
+    assert repr(merged) == repr(jf.Prior(5, [0, 2, -1], [0.625, 0.25, 0.125]))

@@ -88,6 +88,13 @@ class Prior(IIDModel):
     def law(self) -> tuple[Array, Array]:
         return jnp.asarray(self.atoms), jnp.asarray(self.weights / self.weights.sum())
 
+    def merged(self) -> "Prior":
+        """The same law with each atom once, in the order in which they first appear."""
+        weights = dict.fromkeys(self.atoms.tolist(), 0.0)
+        for atom, weight in zip(self.atoms.tolist(), self.weights.tolist(), strict=True):
+            weights[atom] = min(weights[atom] + weight, 1)
+        return dataclasses.replace(self, atoms=np.array([*weights]), weights=np.array([*weights.values()]))
+
 
 class NormalSlab(IIDModel):
     """Each mean is drawn from N(height, spread²) with probability `prob`, and is 0 otherwise."""

@@ -12,6 +12,7 @@ from jaxfdr.core.errors import InputError, shorten
 from jaxfdr.core.metrics import Metric
 from jaxfdr.core.results import Result, bracketed
 from jaxfdr.models.evidence import MeanLaw
+from jaxfdr.models.priors import Prior
 from jaxfdr.planner import plan_exact
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.search.climb import Climb
@@ -88,7 +89,8 @@ def winner(objective: Objective, found: list[Climb], what: str, bound: float | N
     """The best of the climbs, evaluated afresh. `what` names the value that they sought."""
     model, procedures = objective.setting(found[0].point)
     evaluation = evaluated(objective, found[0].point)
-    first, *others = evaluation.rows
+    model = model.merged() if isinstance(model, Prior) else model
+    first, *others = (row._replace(model=repr(model)) for row in evaluation.rows)
     article, side, extreme, beyond = _DIRECTIONS[objective.sign]
     rows = (
         first.qualified(f"{side} bound on the {what}"),
