@@ -257,6 +257,9 @@ def test_a_folder_gives_its_differences_and_what_is_left_to_do(cli, run, tmp_pat
     first, second = jf.plots.plot_lines(frame, "q", panels="label", by="label").axes
     assert first.get_ylim() == second.get_ylim()
 
+    (out / "manifest.json").write_text(json.dumps(Store(out).manifest() | {"replicates": 4000}))
+    assert all("cut short at 3000" in row["figure_kind"] for row in jf.load(out).differences().rows)
+
 
 RELEASED = Path(__file__).with_name("studies_0.2.0")
 

@@ -14,6 +14,8 @@ from jaxfdr.study.store import Store
 if TYPE_CHECKING:
     import pandas as pd
 
+_CUT_SHORT = "cut short"
+
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class StudyResults(ShownAsText):
@@ -54,6 +56,8 @@ class StudyResults(ShownAsText):
             if result is not None:
                 found = _stored_rows(result | {"rows": result["differences"]})
                 found = found if base == labels[0] else [_reversed(row, result) for row in found]
+                if _CUT_SHORT in result["rows"][0]["figure_kind"]:
+                    found = [_qualified(row, result, self.manifest, is_complete=False) for row in found]
                 rows += _labelled_rows(entry | named, result | {"rows": [row.to_json() for row in found]})
         return dataclasses.replace(self, rows=rows)
 
@@ -147,7 +151,7 @@ def meets_goal(record: dict[str, Any], manifest: dict[str, Any]) -> bool:
 def _qualified(row: Row, result: dict[str, Any], manifest: dict[str, Any], is_complete: bool) -> Row:
     """Says where the row falls short of this study. Its cell cannot, as other studies may share that."""
     if not is_complete:
-        return row.qualified(f"cut short at {result.get('replicates')} replicates")
+        return row.qualified(f"{_CUT_SHORT} at {result.get('replicates')} replicates")
     targets = manifest["target_stderr"]
     lacks_stderr = row.metric in targets and math.isnan(row.stderr) and not math.isnan(row.estimate)
     row = row.qualified("target_stderr not met: no finite standard error", lacks_stderr)
