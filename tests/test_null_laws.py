@@ -65,3 +65,11 @@ def test_each_tail_gives_its_pvalue(tail, sign, x64):
 def test_a_doubtful_law_is_refused(tail, scale, cause):
     with pytest.raises(jf.InputError, match=cause):
         jf.simulate(chi_square_tests(tail, scale=scale), jf.BH())
+
+
+def test_a_battery_is_told_that_one_tail_has_no_signs():
+    class RejectsIfSigned(jf.Battery):
+        def reject(self, tests):
+            return jnp.full(tests.pvalues.shape, tests.signed)
+
+    assert jf.simulate(chi_square_tests("upper"), RejectsIfSigned(), 10).get("rejections").estimate == 0

@@ -106,9 +106,7 @@ class Job(eqx.Module):
         return totals, stored, faults
 
     def batteries_of(self, stored: StoredTests, draws: Draws) -> Batteries:
-        return Batteries.of_tiles(
-            stored.tiles, self.array_size, self.array_sides, draws, self.model.is_additive
-        )
+        return Batteries.of_tiles(stored.tiles, self.array_size, self.array_sides, draws, self.model)
 
     def run_arrays(self, batteries: Batteries, hosted: Sequence[Array] = ()) -> tuple[Totals, Any, Array]:
         """The totals of the other procedures, their (rejected, is_null), and any faults."""

@@ -36,12 +36,13 @@ class Batteries(eqx.Module):
     ascending: dict[int, Any] = eqx.field(default_factory=dict)
 
     @staticmethod
-    def of_tiles(tiles: Tile, n: int, sides: set[int], draws: Draws, is_additive: bool) -> "Batteries":
+    def of_tiles(tiles: Tile, n: int, sides: set[int], draws: Draws, model: Any) -> "Batteries":
+        signed, is_additive = not model.is_one_tailed, model.is_additive
         tiles = jax.tree.map(lambda stack: stack[: tile_count(n, draws.rows)], tiles)
         z = computed_once(_as_rows(tiles.z, n))
         pvalues = {each: computed_once(gaussian.fast_pvalue(z, each)) for each in sides}
         tiles = tiles._replace(z_scores=None) if is_additive else tiles
-        return Batteries(tiles, pvalues, draws.part(PROCEDURE_PART).lane_keys(), True, is_additive)
+        return Batteries(tiles, pvalues, draws.part(PROCEDURE_PART).lane_keys(), signed, is_additive)
 
     @staticmethod
     def of_pvalues(
