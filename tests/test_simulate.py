@@ -11,9 +11,11 @@ import jaxfdr as jf
 from jaxfdr import planner
 from jaxfdr.core.metrics import Scoring
 from jaxfdr.montecarlo import layout, plan, runner, tail_sizes
-from jaxfdr.montecarlo.kernel import summarise_chunk
+from jaxfdr.montecarlo.chunks import summarise_chunk
 from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.numerics.draws import key_for
+from jaxfdr.numerics.kernels import primitives
+from jaxfdr.numerics.runtime import tuned_jit
 from tests.helpers import REFERENCE, UNIVERSAL, assert_mean_near, assert_near, invest, universal_level
 
 SPIKES = jf.Spikes(1000, 50, 3.0)
@@ -213,12 +215,6 @@ class Card:
         return {"bytes_limit": self.memory}
 
 
-def loops_of_unknown_length(jaxpr):
-    """JAX traces a loop of known length as a scan. After each turn of any other, a GPU asks the host."""
-    inner = sum(loops_of_unknown_length(each) for each in jax.extend.core.subjaxprs(jaxpr))
-    return inner + sum(equation.primitive.name == "while" for equation in jaxpr.eqns)
-
-
 @pytest.mark.parametrize(
     ("model", "procedures", "selections"),
     [
@@ -238,7 +234,8 @@ def test_hot_paths_lower_for_cuda_and_wait_only_to_select(x64, monkeypatch, mode
     plan = planner.plan_simulation(model, procedures, Scoring(), 10**7, controls=model.n == 1e12)
     assert plan.job.layout.on_accelerator
     traced = jax.jit(plan.kernel).trace(plan.job, key_for(0, 0), np.int64(0), np.int64(1))
-    assert loops_of_unknown_length(traced.jaxpr.jaxpr) == selections
+    # JAX traces a loop of known length as a scan. After each turn of any other, a GPU asks the host.
+    assert list(primitives(traced.jaxpr, "cuda")).count("while") == selections
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert not any(word in text for word in ("stablehlo.sort", "callback", "complex"))
 
@@ -262,7 +259,7 @@ def test_a_halved_gpu_layout_still_runs_the_whole_chunk(x64, monkeypatch):
     monkeypatch.setattr(planner, "current_device", Card)
     planned = planner.plan_simulation(SPIKES, [jf.RIC()], Scoring(), 256)
     job = dataclasses.replace(planned.job, layout=planned.job.layout.halved()._replace(unroll=1))
-    summary = jax.jit(summarise_chunk)(job, key_for(0, 0), 0, planned.chunk_size)
+    summary = tuned_jit(summarise_chunk)(job, key_for(0, 0), 0, planned.chunk_size)
     assert summary.moments.size == planned.chunk_size
 
 

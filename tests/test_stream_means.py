@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxfdr.analytic.kernels import kernels_allowed, one_kernel
 from jaxfdr.analytic.stream_means import risk_on_fixed_grid, risks_after_change, stream_risk
 from jaxfdr.analytic.wealth_grid import make_grid, node_placement, wealth_range
+from jaxfdr.numerics.kernels import kernels_allowed, one_kernel
 from tests.helpers import UNIVERSAL
 
 MEANS = np.array([0, 2.5, 0, -1, 3.5, 0.3])

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.analytic.kernels import one_kernel
 from jaxfdr.models.groups import GroupLaw, Rates
 from jaxfdr.numerics import gaussian
+from jaxfdr.numerics.kernels import one_kernel
 from jaxfdr.procedures.selectors import CutoffRule
 
 #: The relative error of `reciprocal_rule`.

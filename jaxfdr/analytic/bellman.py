@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfdr.analytic.kernels import one_kernel
 from jaxfdr.analytic.wealth_grid import Stencil, WealthGrid
+from jaxfdr.numerics.fusion import computed_once
 from jaxfdr.numerics.gaussian import precise_testimator
-from jaxfdr.numerics.runtime import computed_once, tuned_jit
+from jaxfdr.numerics.kernels import one_kernel
+from jaxfdr.numerics.runtime import tuned_jit
 
 
 class FixedTest(NamedTuple):

@@ -18,9 +18,9 @@ from jax import Array, lax
 from scipy import special
 
 from jaxfdr.analytic.batteries import Totals, log_complement, rates_at
-from jaxfdr.analytic.kernels import one_kernel
 from jaxfdr.analytic.windows import Sizes
 from jaxfdr.models.groups import FAR, GroupLaw, Rates
+from jaxfdr.numerics.kernels import one_kernel
 from jaxfdr.procedures.base import Form
 from jaxfdr.procedures.selectors import CutoffRule
 

@@ -14,10 +14,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfdr.analytic.bellman import BellmanProblem
-from jaxfdr.analytic.kernels import one_kernel, padded, room_for
+from jaxfdr.analytic.padding import padded, room_for
 from jaxfdr.analytic.wealth_grid import GRID_SIZES, IN_BOUNDS, POOREST
 from jaxfdr.numerics import elementary, gaussian
-from jaxfdr.numerics.runtime import computed_once, tuned_jit
+from jaxfdr.numerics.fusion import computed_once
+from jaxfdr.numerics.kernels import one_kernel
+from jaxfdr.numerics.runtime import tuned_jit
 from jaxfdr.procedures.investing import AlphaInvesting
 
 _BLOCK = 256

@@ -18,11 +18,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfdr.analytic.bellman import BellmanProblem
-from jaxfdr.analytic.kernels import one_kernel, padded, room_for
+from jaxfdr.analytic.padding import padded, room_for
 from jaxfdr.analytic.wealth_grid import GRID_SIZES, IN_BOUNDS, Stencil, WealthGrid
 from jaxfdr.models.groups import FAR
 from jaxfdr.numerics.elementary import aligned
-from jaxfdr.numerics.runtime import computed_once, current_device, tuned_jit
+from jaxfdr.numerics.fusion import computed_once
+from jaxfdr.numerics.kernels import one_kernel
+from jaxfdr.numerics.runtime import current_device, tuned_jit
 
 _GROUP = 8  # every run of means has a multiple of this many
 _WIDTH = GRID_SIZES[0]
@@ -227,7 +229,7 @@ def _laid_out(bellman: BellmanProblem) -> tuple[BellmanProblem, np.ndarray, _Lay
 
 def _solve(
     bellman: BellmanProblem, direction: Any, n: int, keeps_policy: bool
-) -> Iterator[tuple[Array, Array]]:
+) -> Iterator[tuple[Array, np.ndarray]]:
     """For each stretch of tests, from the last back: (X, Y) at its start, and its means."""
     rivals, size = bellman.shape
     problem, means, layout = _laid_out(bellman)

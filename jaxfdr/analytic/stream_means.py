@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfdr.analytic.kernels import kernels_allowed, one_kernel
 from jaxfdr.analytic.wealth_grid import WealthGrid
 from jaxfdr.numerics.gaussian import testimator
+from jaxfdr.numerics.kernels import kernels_allowed, one_kernel
 from jaxfdr.numerics.runtime import tuned_jit
 
 

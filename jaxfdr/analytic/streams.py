@@ -6,9 +6,9 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxfdr.analytic.batteries import Totals, reciprocal_rule
-from jaxfdr.analytic.kernels import one_kernel
 from jaxfdr.analytic.wealth_grid import WealthGrid, certain_grid
 from jaxfdr.models.groups import GroupLaw, Rates
+from jaxfdr.numerics.kernels import one_kernel
 
 _RECIPROCAL_NODES = 72
 # What `stream_totals` carries for each wealth, over the tests to come. `_SUMS` are the loss, R and V.

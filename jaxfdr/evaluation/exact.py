@@ -11,7 +11,6 @@ from jax import Array
 
 from jaxfdr.analytic.factor import OverFactor
 from jaxfdr.analytic.figures import refined_metrics
-from jaxfdr.analytic.kernels import kernels_allowed
 from jaxfdr.analytic.recipes import Chain
 from jaxfdr.analytic.refine import Refined, error_note
 from jaxfdr.core import checks
@@ -23,6 +22,7 @@ from jaxfdr.evaluation.progress import progress_bar
 from jaxfdr.evaluation.sweep import ModelList, Models, Sweep, is_sweep
 from jaxfdr.models.evidence import BaseModel
 from jaxfdr.models.vetting import require_model
+from jaxfdr.numerics.kernels import kernels_allowed
 from jaxfdr.planner import RECIPES, plan_exact
 from jaxfdr.procedures.base import Procedure
 from jaxfdr.procedures.vetting import Procedures, labelled_procedures

@@ -17,7 +17,8 @@ from jaxfdr.core.metrics import Term
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.evidence import BaseModel, Signals
 from jaxfdr.numerics import gaussian
-from jaxfdr.numerics.runtime import computed_once, tuned_jit
+from jaxfdr.numerics.fusion import computed_once
+from jaxfdr.numerics.runtime import tuned_jit
 
 FEWEST_REPLICATES = 2000
 _NOISIEST = 0.04  # as a relative standard error: some 600 events

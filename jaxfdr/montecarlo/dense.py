@@ -1,6 +1,5 @@
 """The dense path: draws every test in order. Streams run as it goes, and batteries keep the tests."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +11,11 @@ from jaxfdr.core.spec import is_wholly_built_in
 from jaxfdr.models.evidence import EvidenceModel
 from jaxfdr.montecarlo.evalues import stream_and_pvalues
 from jaxfdr.montecarlo.faults import fault
-from jaxfdr.montecarlo.layout import Layout
 from jaxfdr.montecarlo.stored import StoredTests
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import Draws
-from jaxfdr.numerics.runtime import as_one_kernel, computed_once
+from jaxfdr.numerics.fusion import computed_once
 from jaxfdr.procedures.base import LEAST_LEVEL, Stream
 
 _TINY_EFFECT = 1e-30
@@ -76,15 +74,6 @@ def across_lanes(stream: Stream, method: Callable[..., Any]) -> Callable[..., An
     """A stream's method on many replicates at once."""
     # A long state vectorises only with the lanes last, and `vmap` would move them to the front.
     return method if stream.broadcasts else jax.vmap(method)
-
-
-def scan_tests(stream: Stream, step: Any, state: Any, tests: Any, draws: Draws, layout: Layout) -> Any:
-    """`draws.scan` of a stream's steps, in one kernel where XLA can make one."""
-    scan = functools.partial(draws.scan, step)
-    # A user's stream may sort or scatter, which such a kernel cannot.
-    return (as_one_kernel(scan) if is_wholly_built_in(stream) and not layout.on_accelerator else scan)(
-        state, tests
-    )
 
 
 def first_states(stream: Stream, lanes: int) -> Any:
@@ -146,7 +135,7 @@ class StreamRun(NamedTuple):
 
         if scorer.layout.fused:  # to stack the verdicts would copy them
             return draws.scan(step_and_tally, self, (tile, pvalues))[0]
-        return tallied(self, tile, *scan_tests(stream, step, self.state, pvalues, draws, scorer.layout))
+        return tallied(self, tile, *draws.scan(step, self.state, pvalues))
 
 
 def family_size(family: Any) -> int:
@@ -186,13 +175,14 @@ def run_dense(
             stream, tested = stream_and_pvalues(stream, tile, pvalues[stream.sides])
             return run.advance(stream, tile, tested, here, scorer)
 
-        # Side by side, long states would leave the cache, and each index into them would become a gather.
-        runs = [
-            map_family(lambda each: advance(*each), (run, family))
-            if family.broadcasts
-            else jax.vmap(advance)(run, family)
-            for run, family in zip(runs, families, strict=True)
-        ]
+        def advance_family(run: StreamRun, family: Stream) -> StreamRun:
+            # Side by side, long states would leave the cache, and each index into them would become a gather.
+            if family.broadcasts:
+                return map_family(lambda each: advance(*each), (run, family))
+            return jax.vmap(advance)(run, family)
+
+        # The steps are one kernel even where the whole chunk cannot be.
+        runs = list(map(scorer.layout.kernel(advance_family), runs, families))
         return source, runs, stored.appended(tile) if scorer.layout.capacity else stored
 
     runs = [jax.vmap(lambda s: StreamRun.start(s, scorer), axis_size=family_size(f))(f) for f in families]

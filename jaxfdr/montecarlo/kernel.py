@@ -1,13 +1,13 @@
-"""The compiled program: runs a chunk of replicates, block by block, and reduces it to a summary."""
+"""What compiled code does with one block of replicates: draws it, decides, and adds it to a summary."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxfdr.core.metrics import OfDecisions, Scoring, Term
 from jaxfdr.montecarlo.controls import Controls
@@ -20,8 +20,7 @@ from jaxfdr.montecarlo.strata import SERIES, series_sums, stratified_normals
 from jaxfdr.montecarlo.tail import Tail, fill_tail
 from jaxfdr.montecarlo.tally import Scorer, outcome_of
 from jaxfdr.montecarlo.whole import Batteries, decide, tallied
-from jaxfdr.numerics.draws import NOISE_PART, Draws, tile_count
-from jaxfdr.numerics.unpaired import UnpairedDraws
+from jaxfdr.numerics.draws import NOISE_PART, Draws
 from jaxfdr.procedures.base import Stream
 
 #: Sums over the tests by name, each shaped (procedures, lanes).
@@ -53,7 +52,7 @@ class Job(eqx.Module):
     stratified_factors: int = eqx.field(static=True)
     keeps_histogram: bool = eqx.field(static=True, default=False)
 
-    def strata(self, draws: Draws) -> tuple[Array | None, Array | None]:
+    def strata(self, draws: Draws) -> tuple[Any, Any]:
         """The block's common factors and each replicate's weight, if they are stratified."""
         if not self.stratified_factors:
             return None, None
@@ -152,7 +151,7 @@ class Job(eqx.Module):
     ) -> Summary:
         """Adds the replicates of a block that are `counted`. Only a stratified job needs their `draws`."""
         values, series = self.values(totals), summary.series
-        moments = summary.moments.merged(Moments.of(values, counted))
+        moments = summary.moments.including(values, counted)
         shares = outcome_of(totals, self.model.n).false_share
         histogram = summary.histogram and summary.histogram.including(shares, counted)
         if (weights := self.strata(draws)[1]) is not None:
@@ -163,45 +162,3 @@ class Job(eqx.Module):
 def joined(families: list[Any]) -> Any:
     """The results of all procedures, from those of each family."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *families)
-
-
-def block_draws(layout: Layout, key: Array, first: Array) -> Draws:
-    """The first tile of the block that starts at replicate `first`."""
-    replicates = (first + jnp.arange(layout.lanes)).astype(jnp.uint32)
-    kind = UnpairedDraws if layout.fused else Draws
-    return kind(key, replicates, jnp.int64(0), layout.rows, layout.unroll)
-
-
-def fold_blocks(
-    add_block: Callable[[Any, Draws, Array], Any],
-    start: Any,
-    layout: Layout,
-    key: Array,
-    first: Array,
-    size: Array,
-) -> Any:
-    """Folds over the blocks of a chunk. `add_block` also gets a mask of the lanes that count."""
-
-    def visit(block: Array | int, carry: Any) -> Any:
-        done = block * layout.lanes
-        return add_block(
-            carry, block_draws(layout, key, first + done), done + jnp.arange(layout.lanes) < size
-        )
-
-    if layout.one_block:
-        return visit(0, start)
-    return lax.fori_loop(0, tile_count(size, layout.lanes), visit, start)
-
-
-def summarise_chunk(job: Job, key: Array, first: Array, size: Array) -> Summary:
-    """The summary of `size` replicates from `first` on."""
-    tables = job.tables()
-
-    def add_block(carry: tuple[Summary, Any], draws: Draws, counted: Array) -> tuple[Summary, Any]:
-        totals, stored, faults = job.run_tiles(draws, carry[1], tables)
-        if job.whole:
-            more, _, refusals = job.run_arrays(job.batteries_of(stored, draws))
-            totals, faults = [*totals, more], jnp.maximum(faults, refusals)
-        return job.summary_with(carry[0], joined(totals), faults, counted, draws), stored
-
-    return fold_blocks(add_block, (job.empty_summary(), job.storage()), job.layout, key, first, size)[0]

@@ -1,9 +1,11 @@
 """The shapes in which replicates run. They set speed and memory, and never change a draw."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxfdr.core.errors import InputError
 from jaxfdr.numerics.draws import ROW_MULTIPLE, tile_count
+from jaxfdr.numerics.kernels import one_kernel
 
 MOST_STORED_TESTS = 1 << 24
 MOST_STREAM_TESTS = 10**9
@@ -13,7 +15,7 @@ _UNROLLED_STEPS = 16
 _FUSES = True  # the benchmarks turn it off, to compare
 _FEW_STREAMS = 4  # they leave most of a vector empty, and run sooner one to a core
 _STAGED_TESTS = 1 << 17
-LONGEST_COUNTED_CHUNK = 1 << 14
+LONGEST_ORDERED_CHUNK = 1 << 14
 _KNOTS_A_PASS = 256
 _ASSUMED_MEMORY = 8 << 30  # a small card's; the runner halves a batch that does not fit
 
@@ -47,6 +49,7 @@ class Layout(NamedTuple):
     `tiles` fixes the loops' lengths in the compiled code; without it they follow the job's numbers.
     With `one_block`, a chunk is no more than a block.
     A `fused` layout spares an accelerator's memory: it bins the scores, and tallies a stream step by step.
+    With `by_factor`, replicates whose common factors are alike share a block.
     """
 
     lanes: int
@@ -57,11 +60,20 @@ class Layout(NamedTuple):
     one_block: bool = False
     on_accelerator: bool = False
     fused: bool = False
+    by_factor: bool = False
 
     @property
     def partial(self) -> tuple[int, int]:
         """The shape of running sums over tiles."""
         return 1 if self.on_accelerator else self.rows // SUMMED_ROWS, self.lanes
+
+    def kernel(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`one_kernel`, for the shapes of a CPU."""
+        return function if self.on_accelerator else one_kernel(function)
+
+    def ordered_by_factor(self) -> "Layout":
+        """`by_factor`, where that saves more than the sorting costs."""
+        return self._replace(by_factor=not self.on_accelerator and self.lanes > 1 and self.capacity >= 4096)
 
     def halved(self) -> "Layout":
         """A layout for the same chunks, in half the memory."""
@@ -129,20 +141,20 @@ def _capacity(demand: Demand) -> int:
 def _battery_layout(n: int, demand: Demand) -> Layout:
     # Each pass has a fixed cost, which many lanes share. Longer batteries take fewer, to stay in the cache.
     if demand.tests == n <= FEW_TESTS and not demand.tail_nulls:
-        return Layout(512, FEW_TESTS, FEW_TESTS, tiles=Tiles(1, 0))
+        return Layout(256, FEW_TESTS, FEW_TESTS, tiles=Tiles(1, 0))
     if n <= 256:
-        return Layout(512, 16, 512)
+        return Layout(256, 16, 512)
     capacity = _capacity(demand)
     if capacity <= 4096:
         return Layout(128, 32, capacity)
-    return Layout(16, 512, capacity) if capacity <= 1 << 17 else Layout(1, 8192, capacity)
+    return Layout(16, 128, capacity) if capacity <= 1 << 17 else Layout(1, 8192, capacity)
 
 
 def _stream_layout(demand: Demand, replicates: int) -> Layout:
     # Each step of a stream has a fixed cost too. Long streams take fewer lanes, so that a few replicates
     # still reach every core and a block ends soon enough to be interrupted.
     if demand.tests <= 1 << 14:
-        lanes = 128 if demand.has_large_state else 512
+        lanes = 128 if demand.has_large_state else 256
     elif replicates <= _FEW_STREAMS and not demand.stored:
         return Layout(1, 4096, 0, one_block=True)
     else:

@@ -6,6 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfdr.montecarlo.layout import SUMMED_ROWS
+from jaxfdr.numerics.fusion import computed_once
+
 _BINS = 1 << 14
 
 
@@ -42,6 +45,9 @@ class Moments(NamedTuple):
         centred = jnp.where(counted, values - (sums / size)[..., None], 0)
         return Moments(size, sums, _products(centred))
 
+    def including(self, values: Array, counted: Array) -> "Moments":
+        return self.merged(Moments.of(values, counted))
+
     def at(self, index: np.ndarray) -> "Moments":
         """The moments of these variables. The sums take the shape of `index`."""
         return Moments(self.size, self.sums[index], self.products[np.ix_(index.ravel(), index.ravel())])
@@ -52,6 +58,43 @@ class Moments(NamedTuple):
         gap = other.sums / other.size - self.sums / self.size.clip(1)
         between = gap[..., :, None] * gap[..., None, :] * (self.size * other.size / size)
         return Moments(size, self.sums + other.sums, self.products + other.products + between)
+
+
+class LaneMoments(NamedTuple):
+    """`Moments` on their way, for a CPU: a vector of sums for each, so that no block adds across its lanes.
+
+    They are taken about the first replicate's values, which keeps the products from cancelling.
+    """
+
+    origin: Any
+    size: Any
+    sums: Any
+    products: Any
+
+    @staticmethod
+    def empty(variables: int, lanes: int) -> "LaneMoments":
+        width = min(lanes, max(8, lanes // SUMMED_ROWS))
+        return LaneMoments(
+            *map(jnp.zeros, [variables, width, (variables, width), (variables, variables, width)])
+        )
+
+    def including(self, values: Array, counted: Array) -> "LaneMoments":
+        origin = jnp.where(self.size[0] > 0, self.origin, values[:, 0])
+        shape = -1, len(self.size)
+        gaps = computed_once(jnp.where(counted[None], values - origin[:, None], 0)).reshape(
+            len(values), *shape
+        )
+        return LaneMoments(
+            origin,
+            self.size + counted.reshape(shape).sum(0, dtype=float),
+            self.sums + gaps.sum(1),
+            self.products + (gaps[:, None] * gaps[None]).sum(2),
+        )
+
+    def total(self) -> Moments:
+        size, sums = self.size.sum(), self.sums.sum(-1)
+        products = self.products.sum(-1) - sums[:, None] * sums[None] / size
+        return Moments(size, sums + size * self.origin, products)
 
 
 class Histogram(NamedTuple):
@@ -88,7 +131,7 @@ class Summary(NamedTuple):
     A stratified run takes its means from the sums of its `series`.
     """
 
-    moments: Moments
+    moments: Any
     histogram: Histogram | None
     fault: Any = 0
     series: Any = None

@@ -11,12 +11,13 @@ from jaxfdr.core.metrics import Scoring
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.base import Model
 from jaxfdr.models.evidence import MeanLaw
+from jaxfdr.montecarlo.chunks import summarise_chunk
 from jaxfdr.montecarlo.controls import Controls
 from jaxfdr.montecarlo.counts.chunk import count_chunk
 from jaxfdr.montecarlo.counts.cost import needs_table
-from jaxfdr.montecarlo.kernel import Job, summarise_chunk
+from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.layout import (
-    LONGEST_COUNTED_CHUNK,
+    LONGEST_ORDERED_CHUNK,
     Demand,
     Layout,
     choose_layout,
@@ -117,9 +118,14 @@ def make_plan(
     elif cost := path.counting_cost:
         passes = len(procedures) * needs_table(procedures)
         layout = counting_layout(len(path.source.sizes), passes, replicates, device)
+        layout = layout._replace(by_factor=path.source.loadings.size > 0 and not layout.on_accelerator)
     else:
         demand = demand._replace(is_drawn_at_once=_is_drawn_at_once(path.source))
         layout = staged_layout(n, device) if is_staged else choose_layout(n, demand, replicates, device)
+        # Only rules that pass over their tests again and again make a block wait.
+        waits = any(each.form in Form.THRESHOLD & ~Form.SINGLE_STEP for each in procedures)
+        if waits and path.stratified_factors and not is_staged:
+            layout = layout.ordered_by_factor()
         is_plain = model.is_additive and not (streams or array_size)
         cost = max(demand.stored, demand.tests, layout.rows) * (1 if is_plain else 4)
         cost += _PYTHON_CALL_TESTS * any(work)
@@ -154,8 +160,8 @@ def make_plan(
     method = "counts" if path.counting_cost else "tail" if tail else "dense"
     order = [index for indices in (*orders, hosted) for index in indices]
     chunk_size = _chunk_size(cost, layout)
-    if path.counting_cost and not layout.one_block:
-        chunk_size = min(chunk_size, LONGEST_COUNTED_CHUNK)
+    if layout.by_factor or (path.counting_cost and not layout.one_block):
+        chunk_size = min(chunk_size, LONGEST_ORDERED_CHUNK)
     return Plan(job, chunk_size, cost, order, path.why, work if is_staged else None, method)
 
 

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.core.metrics import is_null
+from jaxfdr.montecarlo.chunks import fold_blocks
 from jaxfdr.montecarlo.dense import (
     ModelRun,
     across_lanes,
     first_states,
-    scan_tests,
     unresolved_fault,
     verdict,
 )
 from jaxfdr.montecarlo.evalues import stream_and_pvalues
-from jaxfdr.montecarlo.kernel import Job, fold_blocks
+from jaxfdr.montecarlo.kernel import Job
 from jaxfdr.montecarlo.moments import Moments, Summary
 from jaxfdr.montecarlo.tally import outcome_of
 from jaxfdr.numerics import gaussian
@@ -60,7 +60,7 @@ def summarise_readings(job: Job, key: Array, first: Array, size: Array, times: A
             tile, run = run.next_tile(job.model, here, job.model.n)
             running, pvalues = stream_and_pvalues(stream, tile, gaussian.fast_pvalue(tile.z, stream.sides))
             tests = here.positions[:, 0], pvalues, is_null(tile.effects, stream.sides)
-            return run, scan_tests(running, partial(add_test, running), progress, tests, here, layout)[0]
+            return run, layout.kernel(partial(here.scan, partial(add_test, running)))(progress, tests)[0]
 
         readings = jnp.zeros((len(times) + 1, len(_TOTALS), layout.lanes))
         start = _Progress(
@@ -114,5 +114,5 @@ def _including(
     values = jnp.stack(
         [totals[term] if term in totals else outcome.value_of(term) for term in job.columns], 1
     )
-    moments = summary.moments.merged(Moments.of(values, counted))
+    moments = summary.moments.including(values, counted)
     return Summary(moments, None, jnp.maximum(summary.fault, (faults * counted).max()))

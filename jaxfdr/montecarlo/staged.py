@@ -14,7 +14,8 @@ from jax import Array
 
 from jaxfdr.core.functions import name_of, takes
 from jaxfdr.core.host_calls import HostCall
-from jaxfdr.montecarlo.kernel import Job, Totals, block_draws
+from jaxfdr.montecarlo.chunks import block_draws
+from jaxfdr.montecarlo.kernel import Job, Totals
 from jaxfdr.montecarlo.moments import Summary
 from jaxfdr.montecarlo.whole import Batteries
 from jaxfdr.montecarlo.workers import Spreader

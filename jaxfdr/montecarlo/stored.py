@@ -14,7 +14,7 @@ from jaxfdr.montecarlo.binned import STEP_DOWN, STEP_UP, Direction, binned_thres
 from jaxfdr.montecarlo.layout import FEW_TESTS, Layout
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile, column_sums, lane_totals
 from jaxfdr.numerics import gaussian
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 from jaxfdr.procedures.base import Thresholding
 from jaxfdr.procedures.scores import Scores, signed_square
 

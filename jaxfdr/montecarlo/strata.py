@@ -9,7 +9,7 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import Draws
@@ -37,7 +37,17 @@ def stratified_normals(draws: Draws, count: int) -> tuple[Array, Array]:
 def series_sums(values: Array, weights: Array, replicates: Array) -> Array:
     """For each series, the weighted sum of each row of `values`, and last the sum of the weights."""
     terms = jnp.where(weights[None] > 0, jnp.vstack([values * weights[None], weights]), 0)
-    return jnp.zeros((SERIES, len(terms))).at[replicates % SERIES].add(terms.T)
+    series, rows = (replicates % SERIES).astype(int), terms.T
+
+    # A CPU kernel cannot hold a scatter, but it can hold a loop.
+    def add(lane: Array, sums: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(sums, sums[series[lane]] + rows[lane], series[lane], 0)
+
+    return lax.platform_dependent(
+        jnp.zeros((SERIES, len(terms))),
+        cpu=lambda zeros: lax.fori_loop(0, len(series), add, zeros),
+        default=lambda zeros: zeros.at[series].add(rows),
+    )
 
 
 def stratified_means(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

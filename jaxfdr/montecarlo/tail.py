@@ -20,7 +20,7 @@ from jaxfdr.montecarlo.tally import Tile
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import COUNT_PART, NULL_PART, Draws
 from jaxfdr.numerics.elementary import polynomial_fit, quick_log
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 
 _log_ratio = polynomial_fit(lambda u: -np.log1p(-u) / u, 0, 0.25, degree=6)
 

@@ -8,7 +8,7 @@ from jax import Array
 from jaxfdr.core.metrics import Outcome, Scoring, is_null
 from jaxfdr.montecarlo.controls import Controls
 from jaxfdr.montecarlo.layout import SUMMED_ROWS, Layout
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 from jaxfdr.procedures.base import Procedure
 
 
@@ -35,7 +35,9 @@ def column_sums(values: Array, layout: Layout) -> Array:
     rows = values.reshape(-1, layout.partial[0], values.shape[-1])
     if rows.dtype == jnp.bool_:
         return rows.sum(0, dtype=jnp.int32)
-    return rows.sum(0).astype(jnp.float64) if len(rows) <= SUMMED_ROWS else rows.sum(0, dtype=jnp.float64)
+    if len(rows) > SUMMED_ROWS:
+        return rows.sum(0, dtype=jnp.float64)
+    return computed_once(rows.sum(0)).astype(jnp.float64)  # a loop that has a float64 takes half vectors
 
 
 def lane_totals(partial: Array, layout: Layout) -> Array:

@@ -16,7 +16,7 @@ from jaxfdr.montecarlo.faults import fault
 from jaxfdr.montecarlo.tally import Scorer, Tally, Tile
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.draws import PROCEDURE_PART, Draws, tile_count
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 from jaxfdr.procedures.base import Form, Tests
 from jaxfdr.procedures.decide import decisions, run_stream
 from jaxfdr.procedures.sorting import decisions_of

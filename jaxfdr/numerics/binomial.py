@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfdr.numerics.elementary import exp2, log, log_ratio
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 
 _LEAST_REJECTED_MEAN = 10  # the hat holds from here on
 _USUAL_TERMS, _MOST_TERMS = 22, 52  # a smaller mean reaches the second with a chance under 2^-60

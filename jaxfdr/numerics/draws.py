@@ -6,6 +6,7 @@ its counters by array layout and turns only 23 bits into a float32, which leaves
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +17,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfdr.numerics.elementary import aligned, polynomial_fit, quick_log
-from jaxfdr.numerics.runtime import computed_once, computed_together
+from jaxfdr.numerics.fusion import computed_once, computed_together
 
 #: Tests i and i + 8 of each 16 share the bits behind a pair of normals, so tiles come in 16s.
 ROW_MULTIPLE = 16
 #: The parts of a simulation, each of which has channels of its own.
 MEAN_PART, NOISE_PART, NULL_PART, COUNT_PART, DESIGN_PART, SPREAD_PART, PROCEDURE_PART = range(7)
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+# Each step waits for the last, and a core overlaps the work on several vectors only if such chains are short.
+_STAGE_ENDS = (7, 14, 20)
 _CHANNELS_PER_PART = 1 << 16
 
 _sine_ratio = polynomial_fit(lambda s: np.sin(np.pi / 2 * np.sqrt(s)) / np.sqrt(s), 0, 1, degree=4)
@@ -30,14 +33,17 @@ _sine_ratio = polynomial_fit(lambda s: np.sin(np.pi / 2 * np.sqrt(s)) / np.sqrt(
 
 @jax.jit  # so that its many steps are traced once
 def threefry(key: tuple[Array, Array], first: Array, second: Array) -> tuple[Array, Array]:
-    """Threefry-2x32 with 20 rounds (Salmon et al. 2011), unrolled so that it fuses into one kernel."""
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011), unrolled."""
     keys = (key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA)
-    first, second = first + keys[0], second + keys[1]
-    for group in range(1, 6):
-        for shift in _ROTATIONS[(group - 1) % 2]:
-            first = first + second
-            second = ((second << shift) | (second >> (32 - shift))) ^ first
-        first, second = first + keys[group % 3], second + (keys[(group + 1) % 3] + group)
+    first, second = computed_once(first + keys[0]), computed_once(second + keys[1])
+    for done, shift in zip(range(1, 21), itertools.cycle(_ROTATIONS), strict=False):
+        first = first + second
+        second = ((second << shift) | (second >> (32 - shift))) ^ first
+        if done % 4 == 0:
+            group = done // 4
+            first, second = first + keys[group % 3], second + (keys[(group + 1) % 3] + group)
+        if done in _STAGE_ENDS:
+            first, second = computed_together(first, second)
     return first, second
 
 
@@ -57,17 +63,17 @@ def _to_float32(word: Array) -> Array:
 
 
 @jax.jit
-def _box_muller(high: Array, low: Array) -> tuple[Array, Array]:
+def _box_muller(high: Array, low: Array) -> tuple[Array, ...]:
     trailing = ((high & 0xFF) << 16) | (low >> 16)
     uniform = _to_float32(high >> 8) * 2.0**-24 + (_to_float32(trailing) + 0.5) * 2.0**-48
-    radius = jnp.sqrt(-2 * quick_log(uniform))
+    [radius] = computed_together(jnp.sqrt(-2 * quick_log(uniform)))
 
     def coordinate(offset: int) -> Array:
         # The angle is a fraction of a turn in an int32, so a quarter turn wraps around by itself.
         angle = jnp.abs(_to_float32((low << 16) + np.uint32(offset))) * 2.0**-30 - 1
         return radius * (angle * _sine_ratio(angle * angle))
 
-    return coordinate(1 << 15), coordinate((1 << 15) + (1 << 30))
+    return computed_together(coordinate(1 << 15), coordinate((1 << 15) + (1 << 30)))
 
 
 class Draws(eqx.Module):
@@ -138,11 +144,12 @@ class Draws(eqx.Module):
         pairs = jnp.arange(self.rows // 2, dtype=jnp.uint32)[:, None]
         both = self._normal_pairs(channel, self.start.astype(jnp.uint32) + 2 * pairs - pairs % half)
         first, second = (each.reshape(-1, 1, half * self.lanes) for each in both)
-        normals = jnp.where(np.array([True, False])[None, :, None], first, second)
+        if self.lanes > ROW_MULTIPLE:
+            normals = jnp.where(np.array([True, False])[None, :, None], first, second)
+            return normals.reshape(self.rows, self.lanes)
         # With few lanes, work that is fused with the shuffle into rows would not fill a vector.
-        return (computed_once(normals) if self.lanes < ROW_MULTIPLE else normals).reshape(
-            self.rows, self.lanes
-        )
+        normals = jnp.concatenate([computed_once(first), computed_once(second)], axis=1)
+        return computed_once(computed_once(normals).reshape(self.rows, self.lanes))
 
     def by_block(
         self, size: int | None, channel: int, transform: Callable[[Array], Array] = jnp.asarray
@@ -156,8 +163,8 @@ class Draws(eqx.Module):
         blocks = (self.positions[:, 0] // size - first).astype(jnp.uint32)
         return computed_once(values.at[computed_once(blocks)].get(mode="promise_in_bounds"))
 
-    def _normal_pairs(self, channel: int, positions: Array) -> tuple[Array, Array]:
-        return self._bits(channel, positions, _box_muller)
+    def _normal_pairs(self, channel: int, positions: Array) -> tuple[Array, ...]:
+        return _box_muller(*self._bits(channel, positions))
 
     def student_t(self, df: Any) -> Array:
         """Float32 t variables, from channels 0 and 1."""
@@ -166,6 +173,6 @@ class Draws(eqx.Module):
         stretch = computed_once(jnp.maximum((first * first + second * second) * jnp.float32(1 / df), 1e-20))
         return first * jnp.sqrt(jnp.expm1(stretch) / stretch)
 
-    def _bits(self, channel: int, positions: Array, then: Any = None) -> tuple[Array, Array]:
+    def _bits(self, channel: int, positions: Array) -> tuple[Array, Array]:
         counters = aligned(self.replicates, positions.astype(jnp.uint32))
-        return computed_together(lambda: threefry((self.key[0], self.key[1] + channel), *counters), then)
+        return threefry((self.key[0], self.key[1] + channel), *counters)

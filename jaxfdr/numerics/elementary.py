@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import Chebyshev, Polynomial
 
+from jaxfdr.numerics.fusion import computed_once
+
 
 def aligned(*arrays: Any) -> list[Any]:
     """The arrays with leading axes added, so that all have one rank and their last axes line up."""
@@ -55,6 +57,7 @@ _log2_ratio = polynomial_fit(lambda x: np.log1p(x) / (x * np.log(2)), 0, 1, degr
 
 def log2_one_plus(x: Array) -> Array:
     """log2(1 + x), for x between 0 and 1. XLA's own log1p is scalar on a CPU, and 5 times slower."""
+    x = computed_once(x)
     return x * _log2_ratio(x)
 
 

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 from scipy import special
 
 from jaxfdr.numerics.elementary import aligned, exp2, log, polynomial_fit, power_of_two
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once, computed_together
 
 #: Levels and simulated p-values are held at or above this, just over float64's smallest normal number.
 SMALLEST_LEVEL = 1e-307
@@ -103,6 +104,7 @@ _cutoff_ratio = polynomial_fit(
 )
 # The two-sided p-value is exp(-z²/2) t times a smooth function of t = 4 / (4 + z).
 _tail_ratio = polynomial_fit(lambda t: special.erfcx((4 / t - 4) / math.sqrt(2)) / t, 4 / 42, 1, degree=9)
+_exp_near_zero = polynomial_fit(np.exp, -0.35, 0.35, degree=6)
 _LEADING_LOG_2 = round(math.log(2) * 4096) / 4096
 
 
@@ -125,7 +127,9 @@ def fast_pvalue(z: Array, sides: int) -> Array:
     rest = halvings * _LEADING_LOG_2 - 0.5 * leading * leading
     rest += halvings * (math.log(2) - _LEADING_LOG_2) - 0.5 * (size - leading) * (size + leading)
     t = 4 / (4 + size)
-    p = (jnp.exp(rest) * t * _tail_ratio(t)).astype(jnp.float64) * power_of_two(-halvings.astype(jnp.float64))
+    rest, t, halvings = computed_together(rest, t, halvings)
+    growth, ratio = computed_together(_exp_near_zero(rest), t * _tail_ratio(t))
+    p = (growth * ratio).astype(jnp.float64) * power_of_two(-halvings.astype(jnp.float64))
     return jnp.clip(p if sides == 2 else jnp.where(z > 0, p / 2, 1 - p / 2), SMALLEST_LEVEL, 1)
 
 

@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 # One host thread per core runs cache-sized chunks, and XLA's own threads would fight them.
 _CPU_OPTIONS = {
@@ -22,8 +19,6 @@ _CPU_OPTIONS = {
     "xla_cpu_multi_thread_eigen": False,
 }
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
-
-Pair = tuple[jax.Array, jax.Array]
 
 
 def current_device() -> Any:
@@ -103,50 +98,6 @@ def sequential_float64() -> AbstractContextManager[None]:
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
         device = current_device()
     return in_float64(device)
-
-
-def _behind_branch(work: Callable[[], jax.Array], like: Any) -> jax.Array:
-    # JAX 0.10 drops an optimization barrier before it fuses, but it cannot fuse across a branch.
-    return lax.cond(lax.optimization_barrier(True), work, lambda: jnp.zeros(like.shape, like.dtype))
-
-
-def computed_once(value: jax.Array) -> jax.Array:
-    """Keeps XLA's CPU compiler from fusing the work behind `value` into each of its readers."""
-    return lax.platform_dependent(value, cpu=lambda x: _behind_branch(lambda: x, x), default=lambda x: x)
-
-
-def computed_together(first: Callable[[], Pair], then: Callable[..., Pair] | None = None) -> Pair:
-    """`computed_once` for the two uint32 arrays of `first`, or for the two float32 ones that `then` makes.
-
-    A CPU kernel has one output. A complex number holds both at full vector width; a uint64 halves it.
-    The two stages run faster apart than as one long chain.
-    """
-
-    def words(pair: jax.Array) -> Any:
-        return tuple(lax.bitcast_convert_type(half, jnp.uint32) for half in (pair.real, pair.imag))
-
-    def packed() -> jax.Array:
-        return lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in first()))
-
-    def on_cpu() -> Pair:
-        like = jax.eval_shape(packed)
-        pair = _behind_branch(packed, like)
-        if then is None:
-            return words(pair)
-        made = _behind_branch(lambda: lax.complex(*then(*words(pair))), like)
-        return made.real, made.imag
-
-    return lax.platform_dependent(cpu=on_cpu, default=first if then is None else lambda: then(*first()))
-
-
-def as_one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """Has XLA's CPU compiler make one kernel of a whole loop, as it does unasked for a very small one.
-
-    Otherwise each operation of each turn is dispatched alone, which costs more than a short vector's work.
-    """
-    return lambda *arguments: set_xla_metadata(
-        jax.jit(loop)(*arguments), xla_cpu_small_call="true", inlineable="false"
-    )
 
 
 def keep_freed_memory() -> None:

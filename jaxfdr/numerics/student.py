@@ -15,7 +15,7 @@ from numpy.polynomial import chebyshev
 from scipy import special
 
 from jaxfdr.numerics.elementary import log_one_plus
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 
 _LARGEST_NORMAL = 8.3  # past any draw
 _BEND = 6.0  # x = z / sqrt(z² + _BEND²) gives the middle, where the map turns, more of the interval

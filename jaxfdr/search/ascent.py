@@ -11,11 +11,11 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxfdr.analytic.figures import needs_losses_alone
-from jaxfdr.analytic.kernels import kernels_allowed
 from jaxfdr.analytic.recipes import Chain, Recipe, Recursion
 from jaxfdr.core.spec import with_array_leaves
 from jaxfdr.models.priors import Prior
 from jaxfdr.montecarlo import gradients
+from jaxfdr.numerics.kernels import kernels_allowed
 from jaxfdr.search.objective import CAREFUL, Objective
 from jaxfdr.search.problem import LONGEST_VECTOR, Candidate, Problem, oracle_risks
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxfdr.montecarlo.counts.law import Conditional, chance_between
 from jaxfdr.numerics.draws import tile_count
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 
 _HEADER = 4
 _SEARCHED_ROWS = 16

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxfdr.numerics import gaussian, noncentral
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 
 _NEVER_QUITE_ZERO = 1e-300
 

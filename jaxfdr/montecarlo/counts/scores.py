@@ -13,7 +13,7 @@ from jaxfdr.montecarlo.counts.law import Conditional, chance_between
 from jaxfdr.numerics import gaussian
 from jaxfdr.numerics.binomial import Uniforms, binomial
 from jaxfdr.numerics.draws import Draws
-from jaxfdr.numerics.runtime import computed_once
+from jaxfdr.numerics.fusion import computed_once
 from jaxfdr.procedures.scores import Scores
 
 MOST_STEPS = 1 << 20
