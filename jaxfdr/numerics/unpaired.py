@@ -12,4 +12,5 @@ class UnpairedDraws(Draws):
     def normal(self, channel: int = 0) -> Array:
         tests = self.positions.astype(jnp.uint32)
         offsets = tests & (ROW_MULTIPLE // 2)
-        return jnp.where(offsets == 0, *self._normal_pairs(channel, tests - offsets))
+        first, second = self._normal_pairs(channel, tests - offsets)
+        return jnp.where(offsets == 0, first, second)
