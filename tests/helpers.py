@@ -47,3 +47,8 @@ def hard_threshold_risk(mean, cutoff):
     power = stats.norm.sf(cutoff - mean) + stats.norm.cdf(-cutoff - mean)
     inside = stats.norm.expect(lambda z: z * z, lb=-cutoff - mean, ub=cutoff - mean, epsabs=1e-13)
     return power, mean**2 * (1 - power) + 1 - inside
+
+
+def assert_same_figures(result, other):
+    assert result.get("rejections", 0).estimate == other.get("rejections", 0).estimate
+    np.testing.assert_allclose([row[3:7] for row in result.rows], [row[3:7] for row in other.rows], rtol=1e-6)

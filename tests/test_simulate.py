@@ -16,14 +16,17 @@ from jaxfdr.montecarlo.tail_bound import plan_tail
 from jaxfdr.numerics.draws import key_for
 from jaxfdr.numerics.kernels import primitives
 from jaxfdr.numerics.runtime import tuned_jit
-from tests.helpers import REFERENCE, UNIVERSAL, assert_mean_near, assert_near, invest, universal_level
+from tests.helpers import (
+    REFERENCE,
+    UNIVERSAL,
+    assert_mean_near,
+    assert_near,
+    assert_same_figures,
+    invest,
+    universal_level,
+)
 
 SPIKES = jf.Spikes(1000, 50, 3.0)
-
-
-def assert_same_figures(result, other):
-    assert result.get("rejections", 0).estimate == other.get("rejections", 0).estimate
-    np.testing.assert_allclose([row[3:7] for row in result.rows], [row[3:7] for row in other.rows], rtol=1e-6)
 
 
 def assert_paths_agree(model, procedures, seed):

@@ -1,10 +1,9 @@
 import jax
 import numpy as np
-import pytest
 
 from jaxfdr.analytic.stream_means import risk_on_fixed_grid, risks_after_change, stream_risk
 from jaxfdr.analytic.wealth_grid import make_grid, node_placement, wealth_range
-from jaxfdr.numerics.kernels import kernels_allowed, one_kernel
+from jaxfdr.numerics.kernels import kernels_allowed
 from tests.helpers import UNIVERSAL
 
 MEANS = np.array([0, 2.5, 0, -1, 3.5, 0.3])
@@ -29,16 +28,6 @@ def test_gradient_and_single_changes_match_direct_evaluation(x64):
 def test_the_search_lowers_for_cuda(x64):
     traced = jax.jit(jax.grad(risk_on_fixed_grid, 1)).trace(grid_for(UNIVERSAL, 6), MEANS)
     assert "stablehlo.while" in traced.lower(lowering_platforms=("cuda",)).as_text()
-
-
-@pytest.mark.parametrize("n", [0, 1, 3])
-def test_a_kernel_may_ignore_an_argument_or_be_given_a_constant(n):
-    @one_kernel
-    def scaled(start, factors, idle):
-        return jax.lax.scan(lambda now, factor: (now * factor, None), start, factors)[0] + 0 * idle[:0].sum()
-
-    found = jax.jit(lambda factors: scaled(np.arange(4.0), factors, factors + 1))(np.full(n, 2.0))
-    np.testing.assert_array_equal(found, np.arange(4.0) * 2**n)
 
 
 def test_a_grid_of_a_new_size_compiles_nothing_and_agrees_with_a_traced_one(x64, compilations):

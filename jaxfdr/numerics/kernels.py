@@ -27,8 +27,8 @@ _PLAIN_NAMES = """
     cummax cummin cumprod cumsum custom_jvp_call custom_vjp_call digamma div dynamic_slice
     dynamic_update_slice eq eq_to erf erf_inv erfc exp exp2 expm1 floor gather ge gt integer_pow iota
     is_finite jit le le_to lgamma log log1p logistic lt lt_to matrix_vector max min mul ne neg nextafter not
-    optimization_barrier or pad platform_index population_count pow reduce reduce_and reduce_max reduce_min
-    reduce_or reduce_prod reduce_sum rem remat2 reshape rev round rsqrt scan select_n shift_left
+    optimization_barrier or pad platform_index polynomial population_count pow reduce reduce_and reduce_max
+    reduce_min reduce_or reduce_prod reduce_sum rem remat2 reshape rev round rsqrt scan select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square squeeze stack
     stop_gradient sub tan tanh tile transpose unstack while xla_metadata_value xor
 """
@@ -62,22 +62,23 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         if not kernels_allowed.value or current_device().platform != "cpu":
             return function(*arguments)
         program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        inputs = [*program.consts, *jax.tree.leaves(arguments)]
-        run = core.jaxpr_as_fun(core.ClosedJaxpr(program.jaxpr, program.consts))
-        if not _PLAIN.issuperset(primitives(program, "cpu")):
-            return jax.tree.unflatten(jax.tree.structure(shapes), run(*jax.tree.leaves(arguments)))
+        inputs, count = [*program.consts, *jax.tree.leaves(arguments)], len(program.consts)
+
+        def run(values: list[Any]) -> Any:
+            outputs = core.jaxpr_as_fun(core.ClosedJaxpr(program.jaxpr, values[:count]))(*values[count:])
+            return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
         def reading_all(passed: dict[int, Array]) -> tuple[Any, Array]:
             values = [passed[k] if k in passed else jnp.zeros_like(each) for k, each in enumerate(inputs)]
-            count = len(program.consts)
-            outputs = core.jaxpr_as_fun(core.ClosedJaxpr(program.jaxpr, values[:count]))(*values[count:])
-            return outputs, jnp.stack([jnp.ravel(each)[0] != 0 for each in passed.values()])
+            return run(values), jnp.stack([jnp.ravel(each)[0] != 0 for each in passed.values()])
 
+        if not _PLAIN.issuperset(primitives(program, "cpu")):
+            return run(inputs)
         # XLA aborts the process over an argument that its simplified kernel never reads. The barriers
         # keep it from folding a constant into the kernel, and from dropping the reads as unused.
         hidden = lax.optimization_barrier({k: each for k, each in enumerate(inputs) if jnp.size(each)})
         # XLA gives these attributes to its own very small loops.
         both = set_xla_metadata(jax.jit(reading_all)(hidden), xla_cpu_small_call="true", inlineable="false")
-        return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier(both)[0])
+        return lax.optimization_barrier(both)[0]
 
     return call
