@@ -6,12 +6,13 @@ from scipy import stats
 from scipy.stats import norm
 
 import jaxfdr as jf
+from jaxfdr.analytic import induction
 from jaxfdr.analytic.adversary import Adversary, Extreme
 from jaxfdr.analytic.bellman import policy_totals
 from jaxfdr.analytic.refine import refine
 from jaxfdr.core.text import parse
 from jaxfdr.search.tangents import distinct, find_tangents
-from tests.helpers import REFERENCE, UNIVERSAL, assert_near, hard_threshold_risk, universal_level
+from tests.helpers import REFERENCE, UNIVERSAL, Card, assert_near, hard_threshold_risk, universal_level
 
 GEOMETRIC = jf.AlphaInvesting(jf.Geometric(0.01), 0.5, 0.5)
 ONE_SIDED = jf.AlphaInvesting(jf.Geometric(0.3), 0.5, 0.5, sides=1)
@@ -262,3 +263,10 @@ def test_every_grid_of_one_rule_runs_in_one_compiled_program(x64, compilations):
     point, policy = adversary.point((-3, 1), 512), adversary.policy((-3, 1), 512)
     assert not compilations
     np.testing.assert_allclose(policy_totals(adversary.bellman(512), policy), point, rtol=1e-6)
+
+
+def test_the_shapes_for_a_gpu_give_the_same_point(x64, monkeypatch):
+    adversary = Adversary(ONE_SIDED, 20, measure="rejections")
+    by_blocks = induction.best_point(adversary.bellman(64), (-1, 1), 20)
+    monkeypatch.setattr(induction, "current_device", Card)
+    np.testing.assert_allclose(induction.best_point(adversary.bellman(64), (-1, 1), 20), by_blocks, rtol=1e-9)
