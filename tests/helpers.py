@@ -52,3 +52,13 @@ def hard_threshold_risk(mean, cutoff):
 def assert_same_figures(result, other):
     assert result.get("rejections", 0).estimate == other.get("rejections", 0).estimate
     np.testing.assert_allclose([row[3:7] for row in result.rows], [row[3:7] for row in other.rows], rtol=1e-6)
+
+
+class Card:
+    platform = "gpu"
+
+    def __init__(self, memory=60 << 30):
+        self.memory = memory
+
+    def memory_stats(self):
+        return {"bytes_limit": self.memory}

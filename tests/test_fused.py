@@ -14,8 +14,7 @@ from jaxfdr.montecarlo.ranks import RankTable, placed
 from jaxfdr.numerics.draws import Draws, key_for
 from jaxfdr.numerics.unpaired import UnpairedDraws
 from scripts import hlo_traffic
-from tests.helpers import UNIVERSAL
-from tests.test_simulate import Card
+from tests.helpers import UNIVERSAL, Card
 
 pytestmark = pytest.mark.accuracy
 

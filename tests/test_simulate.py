@@ -19,6 +19,7 @@ from jaxfdr.numerics.runtime import tuned_jit
 from tests.helpers import (
     REFERENCE,
     UNIVERSAL,
+    Card,
     assert_mean_near,
     assert_near,
     assert_same_figures,
@@ -206,16 +207,6 @@ def test_underflow_is_refused_rather_than_guessed():
     with pytest.raises(jf.InputError, match="below 1e-307"):
         jf.simulate(jf.Spikes(400, 1, 60, at="last"), spendthrift, 10)
     assert jf.simulate(jf.Spikes(400, 1, 20, at="last"), spendthrift, 10).get("power").estimate == 0
-
-
-class Card:
-    platform = "gpu"
-
-    def __init__(self, memory=60 << 30):
-        self.memory = memory
-
-    def memory_stats(self):
-        return {"bytes_limit": self.memory}
 
 
 @pytest.mark.parametrize(
