@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+from jax.extend import core
+from jax.interpreters import mlir
 
 from jaxfdr.core import checks
 from jaxfdr.procedures.adaptive import SMOOTHER_LAMBDAS
@@ -67,13 +69,36 @@ def _widened(value: Array) -> Array:
     return wide + jnp.where(bits < 1 << 23, bits * np.float64(2.0**-149) - lax.stop_gradient(wide), 0)
 
 
+# Newer JAX writes some functions, such as erfc, in Python only as it compiles, after `enable_x64` has ended.
+# This operation runs a traced program, and has it compiled with float64 on.
+_float64_call = core.Primitive("jaxfdr_float64_call")
+_float64_call.multiple_results = True
+_float64_call.def_effectful_abstract_eval(lambda *_, program: (program.out_avals, program.effects))
+
+
+@_float64_call.def_impl
+def _run_program(*values: Any, program: Any) -> Any:
+    with jax.enable_x64(True):
+        return jax.jit(core.jaxpr_as_fun(program))(*values)
+
+
+def _lower_program(context: Any, *values: Any, program: Any) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(core.jaxpr_as_fun(program))(context, *values)
+
+
+mlir.register_lowering(_float64_call, _lower_program)
+
+
 # `vmap` and `grad` can rewrite traced code after `enable_x64` has ended, and then mix precisions.
 # These two wrappers have them trace it afresh, with float64 on.
 def _batchable(function: Callable[..., Any]) -> Callable[..., Any]:
     @custom_vmap
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(True):
-            return jax.jit(function)(*arguments)
+            program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        found = _float64_call.bind(*jax.tree.leaves(arguments), program=program)
+        return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
     @call.def_vmap
     def batched(_: int, is_batched: Any, *arguments: Any) -> Any:
