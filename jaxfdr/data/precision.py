@@ -73,21 +73,23 @@ def _widened(value: Array) -> Array:
 # This operation runs a traced program, and has it compiled with float64 on.
 _float64_call = core.Primitive("jaxfdr_float64_call")
 _float64_call.multiple_results = True
-_float64_call.def_effectful_abstract_eval(lambda *_, program: (program.out_avals, program.effects))
+_float64_call.def_effectful_abstract_eval(
+    lambda *_, run, results, side_effects: (list(results), set(side_effects))
+)
 
 
 @_float64_call.def_impl
-def _run_program(*values: Any, program: Any) -> Any:
+def _run_in_float64(*values: Any, run: Callable[..., Any], **_: Any) -> Any:
     with jax.enable_x64(True):
-        return jax.jit(core.jaxpr_as_fun(program))(*values)
+        return jax.jit(run)(*values)
 
 
-def _lower_program(context: Any, *values: Any, program: Any) -> Any:
+def _lower_in_float64(context: Any, *values: Any, run: Callable[..., Any], **_: Any) -> Any:
     with jax.enable_x64(True):
-        return mlir.lower_fun(core.jaxpr_as_fun(program))(context, *values)
+        return mlir.lower_fun(run)(context, *values)
 
 
-mlir.register_lowering(_float64_call, _lower_program)
+mlir.register_lowering(_float64_call, _lower_in_float64)
 
 
 # `vmap` and `grad` can rewrite traced code after `enable_x64` has ended, and then mix precisions.
@@ -97,7 +99,12 @@ def _batchable(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(True):
             program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        found = _float64_call.bind(*jax.tree.leaves(arguments), program=program)
+        found = _float64_call.bind(
+            *jax.tree.leaves(arguments),
+            run=core.jaxpr_as_fun(program),
+            results=tuple(program.out_avals),
+            side_effects=frozenset(program.effects),
+        )
         return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
     @call.def_vmap

@@ -153,8 +153,9 @@ def _command_lines(folder):
         yield f"apply, n = {n:,}", ["apply", str(path), "BH"]
     yield "exact, BH", ["exact", "Spikes(1000, 50, 3)", "BH(0.1)"]
     yield "exact, universal", ["exact", repr(TWO_POINT), repr(UNIVERSAL)]
-    for command in ("feasible-set", "worst-case"):
-        yield command, [command, repr(UNIVERSAL), "--n", "1000"]
+    genes = "TwoSample(Spikes(2000, 200, 2.5, noise=Blocks(50, 0.6)), 5)"
+    yield "simulate, Hommel on t-tests, n = 2,000", ["simulate", genes, "Hommel", "--replicates", "1e4"]
+    yield "simulate, BH on counts, n = 10⁹", ["simulate", "Spikes(1e9, 1e8, 3)", "BH", "--replicates", "1e4"]
     study = Path(folder) / "sweep.toml"
     study.write_text('models = "Spikes(1000, 50, 3)"\nprocedures = "BH(q)"\ngrid.q = [0.05, 0.1, 0.2]')
     yield "run, 3 cells", ["run", str(study), "--out", "out"]
@@ -187,6 +188,16 @@ def first_searches():
         "worst-case, BH": ["worst-case", "BH(0.1)", "--n", "1000"],
         "feasible-set, universal": ["feasible-set", *universal],
         "feasible-set, two rules, n = 20": ["feasible-set", repr(UNIVERSAL), "--n", "20", *rival],
+        "audit, BH, n = 100": ["audit", "BH(0.05)", "--n", "100", "--fdr", "0.05"],
+        "solve, BH, for the height": [
+            "solve",
+            "Spikes(777, 40, 3)",
+            "BH(0.1)",
+            "--vary",
+            "height",
+            "--power",
+            "0.9",
+        ],
     }
     rows = (_first_and_again(*line) for line in lines.items())
     print_table("Searches from the command line, in seconds", ["Command", "First time", "Again"], rows)
