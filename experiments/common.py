@@ -1,5 +1,6 @@
 """What the experiment scripts share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ def point(label: str, metric: str, figure: jf.Row | float, scale: float = 1.0, *
     numbers = (figure.estimate, figure.low, figure.high) if isinstance(figure, jf.Row) else (figure,) * 3
     scaled = {name: value / scale for name, value in zip(("estimate", "low", "high"), numbers, strict=True)}
     return {"label": label, "metric": metric, **variables, **scaled}
+
+
+def joined(results: Iterable[list[Point]]) -> list[Point]:
+    return [each for points in results for each in points]
 
 
 @dataclass

@@ -1,9 +1,11 @@
 """The worst inflation against n, for three adversaries, and for BH beside alpha-investing."""
 
 import math
+from itertools import product
 
 import jaxfdr as jf
-from experiments.common import UNIVERSAL, Gallery, point
+from experiments.cases import Cases
+from experiments.common import UNIVERSAL, Gallery, Point, joined, point
 
 SEARCHES = {
     "universal, adaptive": (UNIVERSAL, "adaptive"),
@@ -14,12 +16,26 @@ SEARCHES = {
 }
 
 
-def run(gallery: Gallery) -> None:
-    points = []
-    for n in gallery.pick([10], [10, 100, 1000], [10, 30, 100, 300, 1000, 3000, 10_000, 100_000]):
-        for label, (procedure, over) in SEARCHES.items():
-            worst = jf.worst_case(procedure, n, over=over, starts=gallery.pick(1, 2, 4))
-            points.append(point(label, "inflation", worst.get("inflation"), n=n))
-        points.append(point("2 log n", "inflation", 2 * math.log(n), n=n))
+def worst_inflation(label: str, n: int, starts: int) -> Point:
+    procedure, over = SEARCHES[label]
+    return point(
+        label, "inflation", jf.worst_case(procedure, n, over=over, starts=starts).get("inflation"), n=n
+    )
+
+
+def sizes(gallery: Gallery) -> list[int]:
+    return gallery.pick([10], [10, 100, 1000], [10, 30, 100, 300, 1000, 3000, 10_000, 100_000])
+
+
+def cases(gallery: Gallery) -> list[Cases]:
+    starts = gallery.pick(1, 2, 4)
+    return [
+        Cases(worst_inflation, product([label], sizes(gallery), [starts]), cost=lambda _, n, __: 300 + n)
+        for label in SEARCHES
+    ]
+
+
+def draw(gallery: Gallery, *searches: list[Point]) -> None:
+    guide = [point("2 log n", "inflation", 2 * math.log(n), n=n) for n in sizes(gallery)]
     title = "The worst inflation found; universal has w0 = omega = 0.5"
-    gallery.lines("inflation", points, "n", title, log="x")
+    gallery.lines("inflation", joined([*searches, guide]), "n", title, log="x")

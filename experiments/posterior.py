@@ -1,10 +1,13 @@
 """q-values and local FDR against the true posterior, and estimates of the share of nulls."""
 
+from itertools import product
+
 import numpy as np
 from scipy import stats
 
 import jaxfdr as jf
-from experiments.common import Gallery, Point, point
+from experiments.cases import Cases
+from experiments.common import Gallery, Point, joined, point
 
 N = 5000
 NULL_SHARE = 0.8
@@ -17,7 +20,8 @@ def spread(label: str, metric: str, samples: np.ndarray, **variables: float) -> 
     return point(label, metric, np.mean(samples), **variables) | {"low": low, "high": high}
 
 
-def draw(rng: np.random.Generator, sets: int, height: float) -> np.ndarray:
+def data_sets(sets: int, height: float) -> np.ndarray:
+    rng = np.random.default_rng(0)
     return rng.normal(height * (rng.random((sets, N)) > NULL_SHARE))
 
 
@@ -25,7 +29,8 @@ def pvalues_of(z: np.ndarray) -> np.ndarray:
     return 2 * stats.norm.sf(abs(z))
 
 
-def posterior_curves(data: np.ndarray) -> list[Point]:
+def posterior_curves(sets: int) -> list[Point]:
+    data = data_sets(sets, HEIGHT)
     grid = np.linspace(0, 5, 26)
 
     def on_grid(values: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -45,8 +50,8 @@ def posterior_curves(data: np.ndarray) -> list[Point]:
     return points
 
 
-def null_shares(data: np.ndarray, height: float) -> list[Point]:
-    pvalues = pvalues_of(data)
+def null_shares(sets: int, height: float) -> list[Point]:
+    pvalues = pvalues_of(data_sets(sets, height))
     estimates = [
         spread(label, "π0", np.array([jf.pi0(each, lam) for each in pvalues]), height=height)
         for label, lam in (("λ = 0.5", 0.5), ("smoother", "smoother"))
@@ -54,12 +59,17 @@ def null_shares(data: np.ndarray, height: float) -> list[Point]:
     return [*estimates, point("truth", "π0", NULL_SHARE, height=height)]
 
 
-def run(gallery: Gallery) -> None:
-    rng = np.random.default_rng(0)
-    sets = gallery.pick(3, 300, 5000)
-    title = f"{N:,} tests, a fifth with mean {HEIGHT}; the band holds 95% of data sets"
-    gallery.lines("posterior", posterior_curves(draw(rng, sets, HEIGHT)), "z", title)
+def cases(gallery: Gallery) -> list[Cases]:
+    sets, fewer = gallery.pick(3, 300, 5000), [10, 100]
+    heights = 1, 1.5, 2, 3, 4
+    return [
+        Cases(posterior_curves, [(sets,)], cost=lambda sets: sets, trials=product(fewer)),
+        Cases(null_shares, product([sets], heights), cost=lambda sets, _: sets, trials=product(fewer, [2])),
+    ]
 
-    shares = [each for height in (1, 1.5, 2, 3, 4) for each in null_shares(draw(rng, sets, height), height)]
+
+def draw(gallery: Gallery, curves: list[list[Point]], shares: list[list[Point]]) -> None:
+    title = f"{N:,} tests, a fifth with mean {HEIGHT}; the band holds 95% of data sets"
+    gallery.lines("posterior", joined(curves), "z", title)
     title = f"Estimates of π0 from {N:,} tests; bars hold 95% of data sets"
-    gallery.lines("null_share", shares, "height", title)
+    gallery.lines("null_share", joined(shares), "height", title)

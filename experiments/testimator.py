@@ -1,10 +1,13 @@
 """The risk of one test's estimator, and how the rules spend."""
 
+from itertools import product
+
 import numpy as np
 from scipy.stats import norm
 
 import jaxfdr as jf
-from experiments.common import Gallery, Point, point
+from experiments.cases import Cases
+from experiments.common import Gallery, Point, joined, point
 
 
 def error_parts(level: float, mean: float) -> list[Point]:
@@ -23,11 +26,12 @@ def levels_spent(rule: jf.SpendingRule) -> list[Point]:
     return [point(repr(rule), "level", levels[test - 1], test=test) for test in shown]
 
 
-def run(gallery: Gallery) -> None:
+def cases(gallery: Gallery) -> list[Cases]:
     means = np.linspace(0, 7, gallery.pick(3, 71, 281))
-    errors = [each for level in (0.05, 0.001) for mean in means for each in error_parts(level, mean)]
-    gallery.lines("testimator", errors, "mean", "The testimator", panels="level")
-
     rules = jf.Universal(), *map(jf.Geometric, (0.1, 0.01, 0.001))
-    levels = [each for rule in rules for each in levels_spent(rule)]
-    gallery.lines("spending", levels, "test", "Levels from wealth 1, with no rejection", log="xy")
+    return [Cases(error_parts, product((0.05, 0.001), means)), Cases(levels_spent, product(rules))]
+
+
+def draw(gallery: Gallery, errors: list[list[Point]], levels: list[list[Point]]) -> None:
+    gallery.lines("testimator", joined(errors), "mean", "The testimator", panels="level")
+    gallery.lines("spending", joined(levels), "test", "Levels from wealth 1, with no rejection", log="xy")
