@@ -19,7 +19,7 @@ def worst_fdr(n: float, sides: int) -> Point:
 
 def cases(gallery: Gallery) -> list[Cases]:
     sizes = gallery.pick([], QUICK, sorted({*QUICK, 10, 3000, *(10.0**k for k in range(5, 15))}))
-    return [Cases(worst_fdr, product(sizes, (1, 2)), cost=lambda n, _: math.log(n))]
+    return [Cases(worst_fdr, product(sizes, (1, 2)), cost=lambda n, _: 15 + math.log(n))]
 
 
 def draw(gallery: Gallery, Point, points: list[Point]) -> None:
