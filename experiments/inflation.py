@@ -23,16 +23,18 @@ def worst_inflation(label: str, n: int, starts: int) -> Point:
     )
 
 
+def cost(label: str, n: int, _: int) -> float:
+    """A stream is followed test by test, while a search for BH takes about as long at any n."""
+    return 1500 + n if SEARCHES[label][0] is UNIVERSAL else 1
+
+
 def sizes(gallery: Gallery) -> list[int]:
     return gallery.pick([10], [10, 100, 1000], [10, 30, 100, 300, 1000, 3000, 10_000, 100_000])
 
 
 def cases(gallery: Gallery) -> list[Cases]:
     starts = gallery.pick(1, 2, 4)
-    return [
-        Cases(worst_inflation, product([label], sizes(gallery), [starts]), cost=lambda _, n, __: 300 + n)
-        for label in SEARCHES
-    ]
+    return [Cases(worst_inflation, product([label], sizes(gallery), [starts]), cost) for label in SEARCHES]
 
 
 def draw(gallery: Gallery, *searches: list[Point]) -> None:
