@@ -1,11 +1,11 @@
 """The feasible sets of Foster and Stine's slides."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
 import jaxfdr as jf
-from experiments.cases import Cases
+from experiments.cases import Cases, Setting
 from experiments.common import Gallery
 
 
@@ -21,23 +21,20 @@ def against_universal(rival: jf.AlphaInvesting, n: int, tolerance: float) -> jf.
     return jf.feasible_set(investing(0.25), n, versus=rival, tolerance=tolerance)
 
 
+def with_trials(function: Callable[..., jf.FeasibleSet], settings: list[Setting]) -> Cases:
+    """The first set is timed on shorter streams."""
+    rule, _, tolerance = settings[0]
+    return Cases(function, settings, lambda _, n, __: n, [(rule, n, tolerance) for n in (100, 300)])
+
+
 def cases(gallery: Gallery) -> list[Cases]:
     n = gallery.pick(10, 1000, 1000)
     tolerance = gallery.pick(0.1, 1e-3, 1e-4)
-    coarser = gallery.pick(0.1, 0.05, 1e-3)  # two wealths square the states
+    coarser = gallery.pick(0.1, 0.05, 5e-3)  # two wealths square the states
     universal = [(investing(omega), n, tolerance) for omega in (0.5, 0.25, 0.05)]
     geometric = [(investing(0.5, psi), n // 2, tolerance) for psi in (0.001, 0.01, 0.05)]
     rivals = [(investing(0.25, psi), n, coarser) for psi in (0.001, 0.002, 0.005)]
-    kinds = (against_oracle, universal + geometric), (against_universal, rivals)
-    return [
-        Cases(
-            function,
-            settings,
-            lambda _, n, tolerance: n / tolerance,
-            [(settings[0][0], n, t) for t in (0.2, 0.1)],
-        )
-        for function, settings in kinds
-    ]
+    return [with_trials(against_oracle, universal + geometric), with_trials(against_universal, rivals)]
 
 
 def draw(gallery: Gallery, alone: list[jf.FeasibleSet], contests: list[jf.FeasibleSet]) -> None:
