@@ -2,12 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 import pytest
 
 from experiments import cases
 from experiments.__main__ import main
 from experiments.cases import Cases, Run
+from experiments.conjectures import edges_at
 
 COMPILING = 7
 
@@ -102,3 +104,8 @@ def test_a_dry_run_forecasts_and_writes_nothing(tmp_path, capsys, monkeypatch):
     at_zero = pd.read_csv(tmp_path / "testimator.csv").query("mean == 0 and level == 0.05")
     assert at_zero.estimate.tolist() == pytest.approx([0.2791, 0, 0.2791], abs=1e-4)  # 2zφ(z) + 0.05
     assert not list((tmp_path / "unfinished").iterdir())
+
+
+@pytest.mark.parametrize(("x", "heights"), [(1, [1.5, 3]), (2, [2, 5]), (3, [2.5, 4])])
+def test_the_edges_of_a_polygon(x, heights):
+    assert edges_at(np.array([[0, 1], [4, 3], [2, 5]]), x) == pytest.approx(heights)
