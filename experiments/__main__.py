@@ -26,9 +26,7 @@ def announce(name: str, seconds: float) -> None:
 def run_study(name: str, gallery: Gallery, dry_run: bool) -> None:
     path, folder = SOURCES[name], gallery.folder / "studies" / f"{name}-{gallery.size}"
     replicates = gallery.pick(200, None, 1e8) if "replicates" in path.read_text() else None
-    if folder.exists():
-        print(f"{name}: the forecast counts the work that is already in {folder}, which is not repeated")
-    announce(name, jf.dry_run(path, replicates=replicates).seconds)
+    announce(name, jf.dry_run(path, folder, replicates=replicates).seconds)
     if dry_run:
         return
     jf.run(path, folder, replicates=replicates)
