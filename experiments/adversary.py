@@ -22,7 +22,7 @@ def cases(gallery: Gallery) -> list[Cases]:
     return [Cases(worst_fdr, product(sizes, (1, 2)), cost=lambda n, _: 15 + math.log(n))]
 
 
-def draw(gallery: Gallery, Point, points: list[Point]) -> None:
+def draw(gallery: Gallery, points: list[Point]) -> None:
     if points:  # a search has no smoke size, and the tests run one
         title = f"The worst FDR found for BH(q={Q}) under common factors"
         gallery.lines("adversary", points, "n", title, log="x")
