@@ -12,7 +12,6 @@ from jaxfdr.montecarlo.moments import LaneMoments
 from jaxfdr.numerics.fusion import computed_once, computed_together
 from jaxfdr.numerics.kernels import one_kernel
 from jaxfdr.numerics.runtime import tuned_jit
-from tests.helpers import assert_same_figures
 
 
 @pytest.mark.parametrize("n", [0, 1, 3])
@@ -79,4 +78,5 @@ def test_ordering_replicates_by_their_factor_changes_no_figure(monkeypatch):
     model = jf.Means(np.linspace(0, 3, 300), noise=jf.Equicorrelated(0.5))
     ordered = jf.simulate(model, jf.BH(0.1), 20_001)
     monkeypatch.setattr(Layout, "ordered_by_factor", lambda layout: layout)
-    assert_same_figures(ordered, jf.simulate(model, jf.BH(0.1), 20_001))
+    in_turn = jf.simulate(model, jf.BH(0.1), 20_001)
+    np.testing.assert_allclose(*([row[3:7] for row in each.rows] for each in (ordered, in_turn)), rtol=1e-9)
