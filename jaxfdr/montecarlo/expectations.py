@@ -32,10 +32,11 @@ def known_means(
     means, counts = marginal[0] / model.sigma, marginal[1]
     known: dict[Term, Any] = {}
     if model.has_loss:
+        # After a long dot product, BLAS's threads would spin on the cores that the simulation needs.
         oracle = (
             _threshold_oracle(means, counts, scoring)
             if by_threshold
-            else counts @ scoring.oracle_loss_of(means)
+            else (counts * scoring.oracle_loss_of(means)).sum()
         )
         known["oracle_loss"] = float(oracle)
     if is_fixed:

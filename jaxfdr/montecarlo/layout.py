@@ -158,7 +158,7 @@ def _stream_layout(demand: Demand, replicates: int) -> Layout:
     elif replicates <= _FEW_STREAMS and not demand.stored:
         return Layout(1, 4096, 0, one_block=True)
     else:
-        lanes = 128 if demand.tests <= 1 << 22 and replicates > 32 else 8
+        lanes = 128 if demand.tests <= 1 << 22 and replicates > 32 else 16
     capacity = _capacity(demand)
     lanes = min(lanes, MOST_STORED_TESTS // max(capacity, 1))
     return Layout(lanes, 16 if lanes > 128 else min(4096 // lanes, 512), capacity)
