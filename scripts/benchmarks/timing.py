@@ -1,6 +1,7 @@
 """Timing, and printing Markdown tables."""
 
 import time
+from functools import partial
 
 LONG_ENOUGH = 0.25
 
@@ -19,9 +20,14 @@ def seconds(work, repeats=3):
 
 def per_replicate(work, replicates=4):
     """Warm seconds per replicate of `work(replicates)`, at a count that takes long enough to time."""
-    while (taken := seconds(lambda: work(replicates), repeats=1)) < LONG_ENOUGH:  # noqa: B023
+    while True:
+        run = partial(work, replicates)
+        # A pause in one run must not pass for a long enough count.
+        if (taken := seconds(run, repeats=1)) >= LONG_ENOUGH:
+            taken = min(taken, once(run), once(run))
+            if taken >= LONG_ENOUGH / 2:
+                return taken / replicates
         replicates *= 16 if taken < LONG_ENOUGH / 16 else 4 if taken < LONG_ENOUGH / 2 else 2
-    return min(taken, *(once(lambda: work(replicates)) for _ in range(2))) / replicates
 
 
 def print_table(title, header, rows):
