@@ -57,7 +57,7 @@ _log2_ratio = polynomial_fit(lambda x: np.log1p(x) / (x * np.log(2)), 0, 1, degr
 
 def log2_one_plus(x: Array) -> Array:
     """log2(1 + x), for x between 0 and 1. XLA's own log1p is scalar on a CPU, and 5 times slower."""
-    x = computed_once(x)
+    x = computed_once(x)  # the polynomial is a long chain even without the work behind x
     return x * _log2_ratio(x)
 
 
